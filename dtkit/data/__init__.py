@@ -1,0 +1,1 @@
+"""Data: datasets, rewards, file formats and generated demonstrations."""

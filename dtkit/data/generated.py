@@ -1,0 +1,59 @@
+"""The generated arm datasets, which mirror the make-up of the paper's "All"."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from dtkit.data.operators import CARRY, FINISH, GRASP, WANDER, Operator, Style
+from dtkit.episodes import Episode
+from dtkit.sim.rollout import Actor, episode_seeds, roll_out
+from dtkit.sim.tasks import Task
+
+# Episodes of each quality. robomimic calls the first PH, the next three MH and the last MG.
+OPERATED = {"proficient": 200, "better": 100, "okay": 100, "worse": 100}
+MACHINE = {"lift": 1500, "can": 3900, "square": 3900}
+MACHINE_STEPS = 150
+
+STYLES = {
+    "proficient": Style(speed=0.85, clearance=0.06, aim=0.002, pause=0.5, lag=0.3, drift=0.04),
+    "better": Style(speed=0.6, clearance=0.07, aim=0.004, pause=2, lag=0.4, drift=0.06),
+    "okay": Style(speed=0.45, clearance=0.08, aim=0.007, pause=4, lag=0.5, drift=0.07),
+    "worse": Style(speed=0.33, clearance=0.09, aim=0.011, pause=7, lag=0.5, drift=0.08),
+}
+# The skill above which a machine-like operator knows the whole task, set so that 15-25% of them succeed.
+COMPETENT = {"lift": 0.92, "can": 0.62, "square": 0.70}
+
+
+def draw_style(task: str, quality: str, rng: np.random.Generator) -> Style:
+    if quality != "machine":
+        style = STYLES[quality]
+        speed = style.speed * rng.uniform(0.8, 1.2) + (0 if task == "lift" else 0.15)  # brisker over a long way
+        return replace(style, speed=speed, clearance=style.clearance * rng.uniform(0.8, 1.3))
+    skill = rng.uniform()
+    partial = (GRASP if task == "lift" else CARRY) + 1
+    learned = FINISH if skill > COMPETENT[task] else int(partial * skill / COMPETENT[task])
+    speed = rng.uniform(0.05, 0.4) if learned == WANDER else rng.uniform(0.5, 1.2) + (0.6 if task == "can" else 0.3 if task == "square" else 0)
+    jitter = 0.8 - (0.65 if task == "square" else 0.4) * skill
+    # Checkpoints of one learner share its quirks, and that is what draws plain BC away from the good episodes.
+    lean = rng.normal(0.15 if task == "square" else 0.45, 0.1)
+    return Style(speed, clearance=0.06, aim=0.014 - 0.01 * skill, jitter=jitter, lean=lean, learned=learned)
+
+
+def _record(task: Task, quality: str, seeds: range) -> list[Episode]:
+    def actor_for(wave: slice) -> Actor:
+        rngs = [np.random.default_rng([seed, 1]) for seed in seeds[wave]]
+        operators = [Operator(task.name, draw_style(task.name, quality, rng), rng) for rng in rngs]
+        return lambda live, seen, _: np.array([operators[slot](row) for slot, row in zip(live, seen, strict=True)])
+
+    machine = quality == "machine"
+    horizon, label = MACHINE_STEPS if machine else 500, f"Recording {quality} {task.name} episodes"
+    episodes = roll_out(task, actor_for, seeds, horizon=horizon, past_success=machine, label=label)
+    return [replace(episode, quality=quality) for episode in episodes]
+
+
+def record_arm(task: Task, scale: float) -> list[Episode]:
+    """A smaller scale gives the first episodes of each quality."""
+    episodes = []
+    for index, (quality, count) in enumerate((OPERATED | {"machine": MACHINE[task.name]}).items()):
+        episodes += _record(task, quality, episode_seeds("generation", index, max(1, round(count * scale))))
+    return episodes

@@ -1,0 +1,18 @@
+"""Refusals."""
+
+from collections.abc import Collection
+from numbers import Integral
+
+
+class DtkitError(Exception):
+    """Base of every refusal. The message names the cause and the remedy."""
+
+
+def check_choice(what: str, value: object, choices: Collection[object]) -> None:
+    if value not in list(choices):
+        raise DtkitError(f"Unknown {what} {value!r}. Choose from: {', '.join(map(str, choices))}.")
+
+
+def check_count(what: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise DtkitError(f"{what} must be a whole number of at least {least}, not {value!r}.")

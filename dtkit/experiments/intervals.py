@@ -1,0 +1,25 @@
+"""95% intervals."""
+
+import math
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+Interval = tuple[float, float]
+
+
+def rate_interval(flags: ArrayLike) -> Interval:
+    """Wilson's, which stays honest at 0% and 100%."""
+    flags = np.asarray(flags, dtype=bool)
+    low, high = stats.binomtest(int(flags.sum()), flags.size).proportion_ci(method="wilson")
+    return float(low), float(high)
+
+
+def mean_interval(values: ArrayLike) -> Interval:
+    """Student's. One value has none."""
+    values = np.asarray(values, dtype=float)
+    if values.size < 2:
+        return math.nan, math.nan
+    half = stats.t.ppf(0.975, values.size - 1) * stats.sem(values)
+    return float(values.mean() - half), float(values.mean() + half)

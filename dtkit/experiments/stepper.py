@@ -1,0 +1,90 @@
+"""One optimiser step, as fast as the device allows."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from dtkit.learn.config import Config
+from dtkit.learn.model import DecisionTransformer
+from dtkit.learn.windows import Recording
+
+
+def learning_rate(config: Config, step: int) -> float:
+    """Linear warm-up, over a tenth of the run at most, then constant or a cosine decay."""
+    warmup = max(1, min(config.warmup, config.steps // 10))
+    decay = (1 + math.cos(math.pi * step / config.steps)) / 2 if config.decay else 1.0
+    return config.learning_rate * min(1.0, (step + 1) / warmup) * decay
+
+
+class Stepper:
+    """On CUDA, sampling, the bf16 forward and backward passes, clipping and AdamW replay as one graph."""
+
+    def __init__(self, model: DecisionTransformer, recording: Recording, fast: bool = True) -> None:
+        self.model, self.recording, self.config = model, recording, model.config
+        self.device = recording.actions.device
+        cuda = self.device.type == "cuda"
+        self.bf16 = fast and cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.graphed = fast and cuda and not model.own  # a user's module may do what a graph cannot capture
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.rate = torch.zeros((), device=self.device)
+        self.total = torch.zeros((), device=self.device)  # of the losses since it was last zeroed
+        self.parameters = list(model.parameters())
+        self.optimiser = torch.optim.AdamW(
+            self.parameters, lr=self.rate, weight_decay=self.config.weight_decay, fused=True, capturable=self.graphed
+        )
+        self.generator = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
+
+    def _step(self) -> None:
+        batch = self.recording.sample(self.config.batch, self.config.context, self.config.chunk)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+            action_loss, reach_loss = self.model.losses(batch)
+        self.optimiser.zero_grad()
+        (action_loss + reach_loss).backward()
+        torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+        self.optimiser.step()
+        self.total += action_loss.detach()
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        """Capturing needs a few real steps first. They are undone, so that they are no part of the run."""
+
+        def tensors() -> list[Tensor]:
+            return [self.total, *self.parameters, *self.state().values()]
+
+        before = {id(tensor): tensor.detach().clone() for tensor in tensors()}
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                self._step()
+        torch.cuda.current_stream().wait_stream(side)
+        self.optimiser.zero_grad()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            self._step()
+        for tensor in tensors():
+            tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
+        return graph
+
+    def __call__(self, step: int) -> None:
+        if not self.model.training:
+            self.model.train()
+        if self.graphed and self.graph is None:
+            self.graph = self._capture()
+        # A step's randomness depends on its number alone, so a resumed run needs no generator state.
+        self.generator.manual_seed((self.config.seed * 2_654_435_761 + step) % 2**32)
+        self.rate.fill_(learning_rate(self.config, step))
+        if self.graph is None:
+            self._step()
+        else:
+            self.graph.replay()
+
+    def state(self) -> dict[str, Float[Tensor, "..."]]:
+        moments = self.optimiser.state_dict()["state"]
+        return {f"{index}.{name}": tensor for index, tensors in moments.items() for name, tensor in tensors.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for key, tensor in state.items():
+            index, name = key.split(".")
+            self.optimiser.state[self.parameters[int(index)]][name] = tensor.to(self.device, copy=True)

@@ -1,0 +1,188 @@
+"""Training, from a dataset to a run folder."""
+
+import hashlib
+import math
+import time
+import uuid
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+
+from dtkit.data.dataset import Dataset, relabel
+from dtkit.data.rewards import Dense, Named, describe_rule, name_of
+from dtkit.errors import DtkitError, check_count
+from dtkit.experiments import runs
+from dtkit.experiments.evaluation import score
+from dtkit.experiments.stepper import Stepper
+from dtkit.files import PathLike, cache_folder, digest
+from dtkit.learn.config import Config
+from dtkit.learn.features import Shape
+from dtkit.learn.model import DecisionTransformer, OwnModel
+from dtkit.learn.policy import Policy
+from dtkit.learn.windows import Recording
+from dtkit.progress import progress_bar
+from dtkit.sim.rollout import episode_seeds
+from dtkit.sim.sensing import QUATERNIONS
+
+LOGS = 50  # times that a run reports its loss
+SECONDS_BETWEEN_CHECKPOINTS = 5
+HELD_OUT_WINDOWS = 1024
+MAX_CHOICES = 10_000
+
+
+def shape_of(data: Dataset) -> Shape:
+    first, spec = data[0], data.spec
+    discrete = first.actions.ndim == 1
+    actions = 1 + max(int(episode.actions.max()) for episode in data) if discrete else first.actions.shape[1]
+    if actions > MAX_CHOICES:
+        raise DtkitError(f"The actions have {actions} choices or parts; the limit is {MAX_CHOICES}.")
+    horizon = max(0 if spec.engine == "none" else spec.horizon, *map(len, data))
+    observations = first.observations.shape[1]
+    quaternions = QUATERNIONS.get((spec.env, observations), ())
+    return Shape(observations, actions, discrete, horizon, data.has_success, quaternions)
+
+
+def best_episodes(data: Dataset) -> Bool[np.ndarray, " episode"]:
+    """The successes or, where there are none, the tenth with the highest returns."""
+    successes = np.array([episode.success for episode in data])
+    return successes if successes.any() else data.returns >= np.percentile(data.returns, 90)
+
+
+def _weights(data: Dataset, best: Bool[np.ndarray, " episode"], emphasis: float) -> Float[np.ndarray, " episode"]:
+    """The chance of drawing each of an episode's steps. `emphasis` of all draws go to the best episodes, alike."""
+    lengths = np.array([len(episode) for episode in data])
+    return (1 - emphasis) / lengths.sum() + emphasis * best / (max(best.sum(), 1) * lengths) + 1e-30
+
+
+def _prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Recording, Recording | None]:
+    """Split off whole episodes, since neighbouring steps are nearly the same, and fit the input statistics."""
+    config, best = model.config, best_episodes(data)
+    order = np.random.default_rng(0).permutation(np.flatnonzero(best | (config.episodes == "all")))
+    held, kept = np.split(order, [int(config.holdout * len(order))])
+
+    def recording(part: np.ndarray) -> Recording:
+        weights = _weights(data[part], best[part], config.emphasis)
+        return Recording(data[part], weights, model.features.shape.choices, device)
+
+    training = recording(kept)
+    model.to(device).features.fit(training, data[kept])
+    return training, recording(held) if len(held) else None
+
+
+@torch.no_grad()
+def _held_out_loss(model: DecisionTransformer, held: Recording) -> float:
+    quantiles = torch.linspace(0, 1, HELD_OUT_WINDOWS + 2, dtype=torch.float64, device=held.actions.device)[1:-1]
+    return float(model.eval().losses(held.at(quantiles, model.config.context, model.config.chunk))[0])
+
+
+def _evenly(steps: int, times: int) -> set[int]:
+    return {math.ceil(steps * turn / times) for turn in range(1, times + 1)}
+
+
+def train(
+    data: Dataset,
+    config: Config | None = None,
+    run: PathLike | None = None,
+    *,
+    init: PathLike | Policy | None = None,
+    model: OwnModel | None = None,
+    device: str | None = None,
+    evaluations: int = 0,
+    evaluation_episodes: int = 20,
+    horizon: int | None = None,
+    workers: int | None = None,
+    on_log: Callable[[Policy], None] | None = None,
+) -> Policy:
+    """Train in the folder `run`, resuming it if it is unfinished and loading it if it is finished.
+
+    Without `run`, the folder is in the cache and named after the data and the config. `evaluations`
+    rolls the policy out that many times on the way, for the log alone: the last weights are returned.
+    """
+    if not isinstance(data, Dataset) or len(data) == 0:
+        raise DtkitError("train() needs a Dataset with at least one episode, from load() or Dataset.from_arrays().")
+    check_count("evaluations", evaluations, 0)
+    monitor_seeds = episode_seeds("monitoring", 0, evaluation_episodes)
+    data = data if data.rule else relabel(data, Dense())
+    rule = data.rule or Dense()
+    if isinstance(rule, Named):
+        raise rule.missing()
+    config = (config or Config()).for_task(data.task, data.has_success)
+    start = init.run if isinstance(init, Policy) else init and Path(init).expanduser()
+    place = runs.choose_device(device)
+
+    with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
+        torch.default_generator.manual_seed(config.seed)
+        network = DecisionTransformer(config, shape_of(data), model)
+        training, held = _prepare(data, network, place)
+        identity: dict[str, Any] = {
+            "config": asdict(config),
+            "data": data.fingerprint,
+            "reward": describe_rule(rule),
+            "model": None if model is None else {"name": name_of(model), "layers": digest(network.own)},
+            "init": None,
+        }
+        if start:  # the input statistics come along, because the weights were fitted to them
+            runs.read_record(start)
+            runs.load_weights(network, start)
+            identity["init"] = hashlib.sha256((start / runs.CHECKPOINT).read_bytes()).hexdigest()[:16]
+        if run is None:  # a user's code can change under the same name, so such a run is never reused
+            name = digest([identity, runs.versions()]) if model is None else uuid.uuid4().hex[:16]
+            run = cache_folder() / "runs" / name
+        successes = np.array([episode.success for episode in data])
+        origins = tuple(sorted({episode.origin for episode in data}))
+        policy = Policy(network, data.spec, rule, data.returns, successes, origins, Path(run).expanduser())
+
+        monitored = _evenly(config.steps, evaluations if data.spec.engine != "none" else 0)
+
+        def measure() -> dict[str, float]:
+            row = {} if held is None else {"held_out_loss": _held_out_loss(network, held)}
+            if policy.step in monitored:
+                result = score(policy, [None], monitor_seeds, horizon=horizon, workers=workers)[0]
+                row |= {"return": result.mean_return} | ({"success": result.success_rate} if data.has_success else {})
+            return row
+
+        with runs.claim(policy, identity):
+            _fit(policy, Stepper(network, training), _evenly(config.steps, LOGS) | monitored, measure, on_log)
+    network.eval()
+    return policy
+
+
+def _fit(
+    policy: Policy,
+    stepper: Stepper,
+    logged: set[int],
+    measure: Callable[[], dict[str, float]],
+    on_log: Callable[[Policy], None] | None,
+) -> None:
+    if (policy.run / runs.CHECKPOINT).exists():
+        policy.step, policy.log = runs.load_weights(policy.model, policy.run)
+        stepper.restore(runs.read_checkpoint(policy.run, "optimiser")[0])
+    else:
+        runs.save_checkpoint(policy, {})
+    began = time.monotonic() - (policy.log[-1]["seconds"] if policy.log else 0)
+    steps, saved_step, saved_at = policy.config.steps, policy.step, -math.inf
+    with progress_bar("Training" if policy.step < steps else None, steps, "step", policy.step) as bar:
+        for stop in sorted(step for step in logged if step > policy.step):
+            for step in range(policy.step, stop):
+                stepper(step)
+                bar.update()
+            loss = float(stepper.total) / (stop - policy.step)  # the only wait for the device
+            stepper.total.zero_()
+            if not (math.isfinite(loss) and torch.stack([p.isfinite().all() for p in stepper.parameters]).all()):
+                raise DtkitError(
+                    f"The loss stopped being finite by step {stop}. {policy.run} keeps the checkpoint of step "
+                    f"{saved_step}. Train in a new folder with a lower learning_rate."
+                )
+            policy.step = stop
+            policy.log.append({"step": stop, "loss": loss, **measure(), "seconds": time.monotonic() - began})
+            if stop == steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                runs.save_checkpoint(policy, stepper.state())
+                saved_step, saved_at = stop, time.monotonic()
+            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+            if on_log:
+                on_log(policy)

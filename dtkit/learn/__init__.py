@@ -1,0 +1,1 @@
+"""Learning: config, context windows, the model and the policy."""

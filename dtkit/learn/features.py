@@ -1,0 +1,129 @@
+"""From the data's units to the network's and back. The statistics are buffers, so checkpoints carry them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+
+from dtkit.episodes import Episode
+from dtkit.learn.config import Config
+from dtkit.learn.windows import Recording, Steps
+
+
+@dataclass(frozen=True)
+class Shape:
+    """What the network must know of a task to be built."""
+
+    observations: int
+    actions: int  # the size of an action, or the number of choices
+    discrete: bool
+    horizon: int
+    has_success: bool
+    quaternions: tuple[int, ...] = ()  # where each starts in an observation
+
+    @property
+    def choices(self) -> int:
+        return self.actions if self.discrete else 0
+
+
+class Scale(nn.Module):
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, *size: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("spread", torch.ones(size))
+
+    def set(self, centre: Tensor, spread: Tensor) -> None:
+        self.centre.copy_(centre)
+        self.spread.copy_(torch.where(spread > 1e-6, spread, 1.0))  # a constant stays as it is
+
+    def fit(self, values: Tensor) -> None:
+        self.set(values.mean(0), values.std(0, correction=0))
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values - self.centre) / self.spread
+
+
+class Features(nn.Module):
+    step_cost: Tensor
+    summit: Tensor
+    unit: Tensor
+    floor: Tensor
+    low: Tensor
+    high: Tensor
+
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__()
+        self.config, self.shape = config, shape
+        self.quaternions = shape.quaternions if config.use_rotations else ()
+        self.paced = config.use_return and config.use_pace
+        self.observation_size = shape.observations + 6 * len(self.quaternions)
+        self.return_size = 2 if self.paced else 1
+        self.observation, self.action = Scale(self.observation_size), Scale(shape.actions)
+        self.remaining, self.pace_scale = Scale(), Scale()
+        for name in ("step_cost", "summit", "unit", "floor"):
+            self.register_buffer(name, torch.zeros(()))
+        self.register_buffer("low", torch.zeros(shape.actions))
+        self.register_buffer("high", torch.ones(shape.actions))
+
+    def fit(self, recording: Recording, episodes: Sequence[Episode]) -> None:
+        tape, lengths = recording.tape, np.array([len(episode) for episode in episodes])
+        self.observation.fit(self._expanded(tape.observation))
+        self.remaining.fit(tape.remaining)
+        if not self.shape.discrete:
+            self.low, self.high = recording.actions.amin(0), recording.actions.amax(0)
+            self.action.set((self.high + self.low) / 2, (self.high - self.low) / 2)
+        won = np.array([episode.success for episode in episodes])
+        if not won.any():
+            won[:] = True
+        steps = torch.as_tensor(np.repeat(won, lengths), device=tape.time.device)
+        if len(set(lengths[won])) > 1:
+            # How much the last reward falls for each step's delay: 1 under Equation 1, 0 under most rules.
+            last = np.array([episode.rewards[-1] for episode in episodes])
+            self.step_cost.fill_(max(0.0, -np.polyfit(lengths[won], last[won], 1)[0]))
+        timeless = (tape.remaining + self.step_cost * tape.time)[steps]
+        self.summit.copy_(timeless.max())
+        self.unit.copy_((self.summit - timeless.median()).clamp(min=1e-6) / 4)
+        self.floor.copy_(timeless.min() - 4 * self.unit)
+        self.pace_scale.fit(self._raw_pace(tape)[steps])
+
+    def _expanded(self, observation: Float[Tensor, "*steps observation"]) -> Float[Tensor, "*steps size"]:
+        """Each quaternion becomes its ten pairwise products, which are the same for q and -q."""
+        parts, done = [], 0
+        for start in self.quaternions:
+            q = observation[..., start : start + 4]
+            parts += [observation[..., done:start], q * q, q * q.roll(1, -1), q[..., :2] * q[..., 2:]]
+            done = start + 4
+        return torch.cat([*parts, observation[..., done:]], -1)
+
+    def _raw_pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
+        if not self.shape.has_success:
+            return steps.remaining / (self.shape.horizon - steps.time).clamp(min=1)
+        slack = self.summit - steps.remaining - self.step_cost * steps.time
+        return -torch.log1p(slack.clamp(min=0) / self.unit)
+
+    def pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
+        """The return to go with the clock taken out, so that it means the same at any step."""
+        return self.pace_scale(self._raw_pace(steps)).clamp(-4, 4)
+
+    def aims_to_succeed(self, steps: Steps) -> Bool[Tensor, " *steps"]:
+        return steps.remaining + self.step_cost * steps.time >= self.floor
+
+    def observations(self, steps: Steps) -> Float[Tensor, "*steps size"]:
+        return self.observation(self._expanded(steps.observation))
+
+    def returns(self, steps: Steps, pace: Float[Tensor, " *steps"]) -> Float[Tensor, "*steps return"]:
+        if self.paced:
+            return torch.stack([self.aims_to_succeed(steps) * 2.0 - 1, pace], -1)
+        return self.remaining(steps.remaining)[..., None] * self.config.use_return
+
+    def previous(self, steps: Steps) -> Float[Tensor, "*steps action"]:
+        return self.action(steps.previous) * (steps.time > 0)[..., None] * self.config.use_action
+
+    def unscaled(self, actions: Float[Tensor, "*steps action"]) -> Float[Tensor, "*steps action"]:
+        return (actions * self.action.spread + self.action.centre).clamp(self.low, self.high)

@@ -1,0 +1,136 @@
+"""The Decision Transformer: features, tokens, a causal transformer, a head."""
+
+import copy
+from collections.abc import Callable, Sequence
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn import functional
+
+from dtkit.errors import DtkitError
+from dtkit.learn.config import Config
+from dtkit.learn.features import Features, Shape
+from dtkit.learn.heads import build_head, two_layers
+from dtkit.learn.windows import Batch, Steps, real_steps
+
+Inputs = Float[Tensor, "batch context size"]
+Tokens = Float[Tensor, "batch token width"]
+Parts = nn.Module | Sequence[nn.Module]
+# A user's backbone, head or both, or a function that builds them from the config and the size of an action.
+OwnModel = Parts | Callable[[Config, int], Parts]
+
+REACH_QUANTILE = 0.9
+
+
+class JointTokens(nn.Module):
+    """The paper's: one token a step, with a learned position in the window."""
+
+    stride, offset = 1, 0
+
+    def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
+        super().__init__()
+        self.embed = two_layers(sum(sizes), config.width, config.width)
+        self.position = nn.Parameter(0.02 * torch.randn(config.context, config.width))
+
+    def forward(self, returns: Inputs, states: Inputs, previous: Inputs, time: Int[Tensor, "batch context"]) -> Tokens:
+        return self.embed(torch.cat([returns, states, previous], -1)) + self.position
+
+
+class SeparateTokens(nn.Module):
+    """The original's: return, state and action tokens, with the episode's timestep. The state's token acts."""
+
+    stride, offset = 3, 1
+
+    def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
+        super().__init__()
+        self.embed = nn.ModuleList(nn.Linear(size, config.width) for size in sizes)
+        self.time = nn.Parameter(0.02 * torch.randn(horizon, config.width))
+        self.norm = nn.LayerNorm(config.width)
+
+    def forward(self, returns: Inputs, states: Inputs, previous: Inputs, time: Int[Tensor, "batch context"]) -> Tokens:
+        # A step's action is the next step's previous one. The last wraps round, and is dropped unseen.
+        parts = returns, states, previous.roll(-1, 1)
+        tokens = torch.stack([embed(part) for embed, part in zip(self.embed, parts, strict=True)], 2)
+        clock = functional.embedding(time.clamp(max=len(self.time) - 1), self.time)
+        return self.norm(tokens + clock[:, :, None]).flatten(1, 2)[:, :-1]
+
+
+class Block(nn.Module):
+    """Pre-norm causal attention, then a feed-forward layer four times as wide."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        width, self.heads = config.width, config.heads
+        self.norm1, self.norm2, self.drop = nn.LayerNorm(width), nn.LayerNorm(width), nn.Dropout(config.dropout)
+        self.query_key, self.value, self.out = (nn.Linear(width, size) for size in (2 * width, width, width))
+        self.feed = two_layers(width, 4 * width, width)
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        normed = self.norm1(tokens)
+        mixed = self.value(normed)
+        if tokens.shape[1] > 1:  # a lone token can only attend to itself
+            parts = *self.query_key(normed).chunk(2, -1), mixed
+            query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+            mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+            mixed = mixed.transpose(1, 2).flatten(2)
+        tokens = tokens + self.drop(self.out(mixed))
+        return tokens + self.drop(self.feed(self.norm2(tokens)))
+
+
+def _own_parts(own: OwnModel | None, config: Config, actions: int) -> dict[str, nn.Module]:
+    if own is None:
+        return {}
+    built = own(config, actions) if callable(own) and not isinstance(own, nn.Module) else copy.deepcopy(own)
+    modules = list(built) if isinstance(built, Sequence) else [built]
+    parts = {"head" if hasattr(part, "loss") and hasattr(part, "act") else "backbone": part for part in modules}
+    if len(parts) != len(modules) or not all(isinstance(part, nn.Module) for part in modules):
+        raise DtkitError("model= takes a backbone, a head (a module with `loss` and `act`), or one of each.")
+    return parts
+
+
+class DecisionTransformer(nn.Module):
+    def __init__(self, config: Config, shape: Shape, own: OwnModel | None = None) -> None:
+        super().__init__()
+        self.config, self.features = config, Features(config, shape)
+        sizes = self.features.return_size, self.features.observation_size, shape.actions
+        self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, shape.horizon)
+        parts = _own_parts(own, config, shape.actions)
+        self.own = repr(parts) if parts else ""  # tells one user's model from another of the same name
+        self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
+        self.norm = nn.LayerNorm(config.width)
+        self.head = parts.get("head") or build_head(config, shape)
+        # The best pace that the data shows from a state. Asking for more would leave the data.
+        self.reach = two_layers(sizes[1], config.width, 1) if config.reachable and self.features.paced else None
+
+    def forward(self, window: Steps, states: Inputs, pace: Float[Tensor, "batch context"]) -> Tokens:
+        """One feature vector a step, which has seen only that step and those before."""
+        features = self.features
+        tokens = self.tokens(features.returns(window, pace), states, features.previous(window), window.time)
+        return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
+
+    def losses(self, batch: Batch) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
+        """The mean loss of an action, and that of the reachable pace."""
+        window, features = batch.window, self.features
+        states, pace = features.observations(window), features.pace(window)
+        reach_loss = pace.new_zeros(())
+        if self.reach is not None:
+            gap = pace - self.reach(states)[..., 0]
+            counted = real_steps(window) & features.aims_to_succeed(window)
+            reach_loss = (gap * (REACH_QUANTILE - 1.0 * (gap < 0)) * counted).mean()
+        if self.training:  # an exact return identifies an episode, which the model would then memorise
+            states = states + self.config.observation_noise * torch.randn_like(states)
+            pace = pace + self.config.pace_noise * torch.randn_like(pace[:, :1])
+        hidden = self(window, states, pace)
+        losses = self.head.loss(hidden, features.action(batch.actions), batch.mask)  # type: ignore[operator]
+        return (losses * batch.mask[..., 0]).sum() / batch.mask.sum(), reach_loss
+
+    def act(self, window: Steps) -> Float[Tensor, "batch chunk action"]:
+        """The actions that follow each window's last real step, in the data's units."""
+        states, pace = self.features.observations(window), self.features.pace(window)
+        if self.reach is not None:
+            pace = torch.minimum(pace, self.reach(states)[..., 0])
+        last = real_steps(window).sum(1) - 1
+        hidden = self(window, states, pace).take_along_dim(last[:, None, None], 1)[:, 0]
+        actions = self.head.act(hidden)  # type: ignore[operator]
+        return actions if self.features.shape.discrete else self.features.unscaled(actions)

@@ -1,0 +1,1 @@
+"""Presentation: plots, video, widgets, reports and the command line."""

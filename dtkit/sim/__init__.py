@@ -1,0 +1,1 @@
+"""Simulation: tasks, the compiled controller, environments and rollouts."""

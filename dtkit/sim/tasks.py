@@ -1,0 +1,49 @@
+"""What a task is called, and which engine steps it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import gymnasium
+
+from dtkit.errors import DtkitError
+
+ARMS = {"lift": "Lift", "can": "PickPlaceCan", "square": "NutAssemblySquare"}
+# Version 4 keeps the bodies that D4RL and the poster used. Version 5 changes a foot's friction.
+WALKERS = {"hopper": "Hopper-v4", "walker2d": "Walker2d-v4"}
+
+
+@dataclass(frozen=True)
+class Task:
+    name: str
+    engine: Literal["compiled", "robosuite", "gymnasium", "none"]
+    env: str = ""  # robosuite's class or Gymnasium's id
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # arguments that differ from the default
+    sparse: bool = False  # the data holds no dense reward, so rollouts must not earn one
+
+    @property
+    def is_arm(self) -> bool:
+        return self.engine in ("compiled", "robosuite")
+
+    @property
+    def horizon(self) -> int:
+        if self.engine == "gymnasium" and self.env in gymnasium.registry:
+            return gymnasium.spec(self.env).max_episode_steps or 1000
+        return 400 if self.is_arm else 1000
+
+    def __str__(self) -> str:
+        details = [self.env or "no simulator", *self.options, *(["sparse reward only"] if self.sparse else [])]
+        return f"{self.name} ({', '.join(details)})"
+
+
+def find_task(task: str | Task) -> Task:
+    """Only registered Gymnasium ids count, because Gymnasium imports the module that `module:Env` names."""
+    if isinstance(task, Task):
+        return task
+    for name, env in ARMS.items():
+        if str(task).lower() in (name, env.lower()):
+            return Task(name, "compiled", env)
+    env = WALKERS.get(str(task).lower(), task)
+    if env not in gymnasium.registry:
+        raise DtkitError(f"Unknown task {task!r}. Choose from: {', '.join(ARMS | WALKERS)}, or a Gymnasium id.")
+    family = env.partition("-")[0].lower()
+    return Task(family if family in WALKERS else env, "gymnasium", env)

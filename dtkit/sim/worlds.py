@@ -1,0 +1,81 @@
+"""robosuite's model of a task, cut down to what physics needs, and its start states."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+from xml.etree import ElementTree
+
+import mujoco
+import numpy as np
+from jaxtyping import Int
+
+from dtkit.episodes import Vector
+from dtkit.sim import suite
+from dtkit.sim.tasks import Task
+
+ITEMS = {"lift": "cube", "can": "Can", "square": "SquareNut"}
+HAND_SITE = "gripper0_right_grip_site"
+HANDLE_SITE = "SquareNut_handle_site"
+
+
+@dataclass(frozen=True)
+class World:
+    """A state row keeps robosuite's layout, so it has columns for parked objects that `model` leaves out."""
+
+    task: Task
+    model: mujoco.MjModel
+    blank: Vector  # a state row with the arm at rest and the unused objects parked
+    qpos: Int[np.ndarray, " nq"]  # where the model's qpos lies in a row
+    qvel: Int[np.ndarray, " nv"]
+
+    def start(self, rng: np.random.Generator) -> tuple[Vector, tuple[float, ...]]:
+        """Draw a state row and a scene as robosuite's hard reset does, with its own placement sampler."""
+        with suite.LOCK:
+            env = suite.reference(self.task)
+            suite.reseed(env, rng)
+            position, rotation, item = env.placement_initializer.sample()[ITEMS[self.task.name]]
+        row = self.blank.copy()
+        row[self.qpos[:7]] += env.robots[0].initialization_noise["magnitude"] * rng.standard_normal(7)
+        row[self.qpos[9:]] = [*position, *rotation]
+        if self.task.name != "lift":
+            return row, ()
+        size = rng.uniform(*suite.CUBE_SIZES, 3)
+        row[self.qpos[11]] = env.table_offset[2] + env.placement_initializer.z_offset + size[2]
+        return row, tuple(size.tolist())
+
+
+def _physics_only(env: Any, item: str) -> mujoco.MjModel:
+    root = ElementTree.fromstring(env.model.get_xml())
+    unused = {thing.root_body for thing in env.model.mujoco_objects if thing.name != item}
+    for parent in list(root.iter()):
+        for child in list(parent):
+            name = child.get("name")
+            if (
+                child.tag in ("camera", "light", "texture", "material", "sensor", "size")
+                or (child.tag == "body" and name in unused)
+                or (child.tag == "site" and name not in (HAND_SITE, HANDLE_SITE))
+                # Group 0 gives a body its inertia, even where it does not collide.
+                or (child.tag == "geom" and child.get("group") == "1" and child.get("conaffinity") == "0")
+            ):
+                parent.remove(child)
+            child.attrib.pop("material", None)
+    meshes = {geom.get("mesh") for geom in root.iter("geom")}
+    for assets in root.iter("asset"):
+        assets[:] = [mesh for mesh in assets if mesh.get("name") in meshes]
+    return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
+
+
+@cache
+def world(task: Task) -> World:
+    with suite.LOCK:
+        env = suite.reference(task)
+    item = ITEMS[task.name]
+    full, robot = env.sim.model._model, env.robots[0]
+    blank = np.zeros(1 + full.nq + full.nv)
+    blank[1:10] = [*robot.init_qpos, *robot.gripper["right"].init_qpos]
+    for index, address in enumerate(full.jnt_qposadr[9:]):
+        blank[1 + address : 8 + address] = [10 + index, 10, 0.1, 1, 0, 0, 0]  # far away, apart, by the floor
+    joint = full.joint(f"{item}_joint0")
+    qpos = 1 + np.r_[:9, joint.qposadr + np.arange(7)]
+    qvel = 1 + full.nq + np.r_[:9, joint.dofadr + np.arange(6)]
+    return World(task, _physics_only(env, item), blank, qpos, qvel)
