@@ -1,7 +1,7 @@
 """The record of one episode, whether it was read from a file or rolled out."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Shaped
@@ -23,7 +23,7 @@ class Episode:
     states: Float[np.ndarray, "step+1 state"] | None = None  # rows of time, qpos, qvel
     scene: tuple[float, ...] = ()  # what a state leaves out: the half-sizes of Lift's cube
     quality: str = "unlabelled"
-    origin: str = "arrays"  # the kind of data: generated, robomimic, d4rl, minari, rollout or arrays
+    origin: str = "arrays"  # the kind of data: generated, robomimic, d4rl, minari, file, rollout or arrays
     source: str = ""  # the dataset or file, without its folder
     name: str = ""
     masks: tuple[str, ...] = ()
@@ -54,6 +54,11 @@ class Episode:
     def labels(self) -> dict[str, object]:
         """Every field that is not an array."""
         return {field.name: getattr(self, field.name) for field in fields(self) if field.name not in ARRAYS}
+
+    @classmethod
+    def from_parts(cls, labels: dict[str, Any], **arrays: Any) -> Self:
+        """The inverse of `labels`, after JSON has turned its tuples into lists."""
+        return cls(**arrays, **labels | {name: tuple(labels[name]) for name in ("scene", "masks")})
 
     def until_success(self) -> Self:
         steps = int(self.successes.argmax()) + 1

@@ -8,6 +8,8 @@ from numpy.typing import ArrayLike
 
 from dtkit.episodes import Episode
 from dtkit.errors import DtkitError
+from dtkit.sim.envs import make_env
+from dtkit.sim.tasks import Task
 
 LARGEST = 1e30  # well inside float32, which the model computes in
 
@@ -58,6 +60,17 @@ def make_episode(
         raise DtkitError(f"{where}: whole-number actions are choices, counted from 0. Give floats for amounts.")
     done = done.astype(np.int64) if discrete else done.reshape(len(done), -1).astype(np.float32)
     return Episode(seen, done, dense, dense, flags, **fields)
+
+
+def check_fit(episode: Episode, task: Task, where: str) -> None:
+    if task.engine != "none":
+        with make_env(task) as env:
+            wanted = env.observation_space.shape, env.action_space.shape
+        if (found := (episode.observations.shape[1:], episode.actions.shape[1:])) != wanted:
+            raise DtkitError(
+                f"{where}: observations and actions have shapes {found}, but {task} has {wanted}. "
+                "Name the right task, or pass task='custom' to train with no simulator."
+            )
 
 
 def episodes_from(

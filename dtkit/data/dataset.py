@@ -43,11 +43,12 @@ class Dataset(Sequence[Episode]):
         *,
         success: Sequence[ArrayLike] | None = None,
         quality: Sequence[str] | None = None,
-        task: str | None = None,
+        task: str = "custom",
     ) -> "Dataset":
         """Each argument has one entry an episode. `task` names an environment to roll out in, if there is one."""
-        spec = find_task(task) if task else Task("custom", "none")
-        return cls(arrays.episodes_from(observations, actions, rewards, success, quality), spec)
+        episodes, spec = arrays.episodes_from(observations, actions, rewards, success, quality), find_task(task)
+        arrays.check_fit(episodes[0], spec, "Episode 0")
+        return cls(episodes, spec)
 
     @property
     def task(self) -> str:
@@ -132,7 +133,7 @@ class Dataset(Sequence[Episode]):
         return pd.DataFrame(rows, columns=["source", "name", "quality", "steps", "return", "success"])
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
-        """Write a robomimic HDF5 file that `load` gives back exactly. Only a file saved by dtkit is replaced unasked."""
+        """Write a robomimic HDF5 file that `load` gives back exactly."""
         return export.write(Path(path).expanduser(), self.episodes, self.spec, _rule_record(self.rule), overwrite)
 
 

@@ -48,7 +48,7 @@ def _record(task: Task, quality: str, seeds: range) -> list[Episode]:
     machine = quality == "machine"
     horizon, label = MACHINE_STEPS if machine else 500, f"Recording {quality} {task.name} episodes"
     episodes = roll_out(task, actor_for, seeds, horizon=horizon, past_success=machine, label=label)
-    return [replace(episode, quality=quality) for episode in episodes]
+    return [replace(episode, quality=quality, masks=(quality,)) for episode in episodes]
 
 
 def record_arm(task: Task, scale: float) -> list[Episode]:

@@ -136,12 +136,12 @@ def collect(
     """Record a trained policy, or any function from an observation to an action, with the dense reward."""
     spec, seeds = find_task(task), episode_seeds("collection", seed, episodes)
     if isinstance(policy, Policy):
-        if spec.name != policy.task and policy.spec.engine != "none":
-            raise DtkitError(f"This policy was trained on {policy.spec}, so it cannot record {spec}.")
-        same = isinstance(task, str) and task == policy.task  # the name alone keeps its robot and version
-        trained = replace(policy, spec=policy.spec if same else spec)
-        recorded = score(trained, [target], seeds, label="Collecting", **options)[0].episodes
-        spec, rolled = trained.spec, [replace(episode, rewards=episode.dense) for episode in recorded]
+        if policy.spec.engine != "none":
+            if spec.name != policy.task:
+                raise DtkitError(f"This policy was trained on {policy.spec}, so it cannot record {spec}.")
+            spec = policy.spec
+        recorded = score(replace(policy, spec=spec), [target], seeds, label="Collecting", **options)[0].episodes
+        rolled = [replace(episode, rewards=episode.dense) for episode in recorded]
     else:
         actor: Actor = lambda live, seen, dense: np.array([policy(seen[0].copy())])  # noqa: E731
         # One episode at a time, because the function may keep state.

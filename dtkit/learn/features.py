@@ -49,6 +49,13 @@ class Scale(nn.Module):
         return (values - self.centre) / self.spread
 
 
+def _floor(won: Float[np.ndarray, " step"], lost: Float[np.ndarray, " other"]) -> float:
+    """The return to go that parts successes from failures. There is none under a rule that mixes them up."""
+    if len(lost) == 0 or np.percentile(lost, 99) >= np.median(won):
+        return -np.inf
+    return float(np.percentile(lost, 99) + np.percentile(won, 1)) / 2
+
+
 class Features(nn.Module):
     step_cost: Tensor
     summit: Tensor
@@ -86,10 +93,10 @@ class Features(nn.Module):
             # How much the last reward falls for each step's delay: 1 under Equation 1, 0 under most rules.
             last = np.array([episode.rewards[-1] for episode in episodes])
             self.step_cost.fill_(max(0.0, -np.polyfit(lengths[won], last[won], 1)[0]))
-        timeless = (tape.remaining + self.step_cost * tape.time)[steps]
+        timeless = tape.remaining + self.step_cost * tape.time
         self.summit.copy_(timeless.max())
-        self.unit.copy_((self.summit - timeless.median()).clamp(min=1e-6) / 4)
-        self.floor.copy_(timeless.min() - 4 * self.unit)
+        self.unit.copy_((self.summit - timeless[steps].median()).clamp(min=1e-6) / 4)
+        self.floor.fill_(_floor(tape.remaining[steps].cpu().numpy(), tape.remaining[~steps].cpu().numpy()))
         self.pace_scale.fit(self._raw_pace(tape)[steps])
 
     def _expanded(self, observation: Float[Tensor, "*steps observation"]) -> Float[Tensor, "*steps size"]:
@@ -112,7 +119,7 @@ class Features(nn.Module):
         return self.pace_scale(self._raw_pace(steps)).clamp(-4, 4)
 
     def aims_to_succeed(self, steps: Steps) -> Bool[Tensor, " *steps"]:
-        return steps.remaining + self.step_cost * steps.time >= self.floor
+        return steps.remaining >= self.floor
 
     def observations(self, steps: Steps) -> Float[Tensor, "*steps size"]:
         return self.observation(self._expanded(steps.observation))

@@ -8,7 +8,7 @@ import loky
 
 from dtkit.episodes import Vector
 from dtkit.sim.envs import make_env
-from dtkit.sim.tasks import WALKERS, Task
+from dtkit.sim.tasks import Task
 
 _worker = threading.local()  # each worker, thread or process, keeps its own environments
 
@@ -49,7 +49,7 @@ class Fleet:
         workers = min(workers or loky.cpu_count(), episodes)
         # The compiled step frees the GIL. The others need processes, which pay only for longer jobs,
         # and which would not know an environment that the user registered.
-        portable = engine == "robosuite" or task.name in WALKERS
+        portable = engine == "robosuite" or task.is_walker
         processes = portable and workers > 1 and episodes >= 16
         if engine != "compiled" and not processes:
             workers = 1

@@ -25,14 +25,17 @@ class Task:
         return self.engine in ("compiled", "robosuite")
 
     @property
+    def is_walker(self) -> bool:
+        return self.env.partition("-")[0].lower() in WALKERS
+
+    @property
     def horizon(self) -> int:
         if self.engine == "gymnasium" and self.env in gymnasium.registry:
             return gymnasium.spec(self.env).max_episode_steps or 1000
         return 400 if self.is_arm else 1000
 
     def __str__(self) -> str:
-        details = [self.env or "no simulator", *self.options, *(["sparse reward only"] if self.sparse else [])]
-        return f"{self.name} ({', '.join(details)})"
+        return self.name + " with no simulator" * (self.engine == "none") + " with sparse rewards only" * self.sparse
 
 
 def find_task(task: str | Task) -> Task:
@@ -42,8 +45,9 @@ def find_task(task: str | Task) -> Task:
     for name, env in ARMS.items():
         if str(task).lower() in (name, env.lower()):
             return Task(name, "compiled", env)
+    if task == "custom":
+        return Task("custom", "none")
     env = WALKERS.get(str(task).lower(), task)
     if env not in gymnasium.registry:
         raise DtkitError(f"Unknown task {task!r}. Choose from: {', '.join(ARMS | WALKERS)}, or a Gymnasium id.")
-    family = env.partition("-")[0].lower()
-    return Task(family if family in WALKERS else env, "gymnasium", env)
+    return Task(next((name for name in WALKERS if WALKERS[name] == env), env), "gymnasium", env)
