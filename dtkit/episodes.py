@@ -15,7 +15,7 @@ class Episode:
     """Row `t` holds what was seen, what was done, and the reward and success that followed."""
 
     observations: Float[np.ndarray, "step observation"]
-    actions: Shaped[np.ndarray, "step *action"]  # one integer a step where actions are discrete
+    actions: Shaped[np.ndarray, "step ..."]  # one integer a step where actions are discrete
     rewards: Float[np.ndarray, " step"]  # under the dataset's reward rule
     dense: Float[np.ndarray, " step"]  # the simulator's own reward, which every rule starts from
     successes: Bool[np.ndarray, " step"]

@@ -24,7 +24,7 @@ from dtkit.sim.tasks import WALKERS, find_task
 SNAPSHOT_STEPS = 8 * 512 * 12
 # The steps over which the learning rate decays, and the step at which training stops.
 SCHEDULES = {"hopper": (2_000_000, 2_000_000), "walker2d": (4_000_000, 1_100_000)}
-SHARES = (0.1, 0.25, 0.4, 0.6, 1.0)  # of the best snapshot's return, for each rung
+SHARES = (0.07, 0.15, 0.27, 0.42, 1.0)  # of the best snapshot's return, for each rung
 
 
 def weights(model: PPO, env: VecNormalize) -> dict[str, np.ndarray]:

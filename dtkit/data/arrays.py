@@ -21,7 +21,9 @@ def numbers(values: Any, name: str, where: str) -> np.ndarray:
     except ValueError as error:
         raise DtkitError(f"{where}: the rows of {name} differ in length. Give every step the same size.") from error
     if array.dtype.kind not in "biuf" or array.ndim == 0 or array.size == 0:
-        raise DtkitError(f"{where}: {name} must hold numbers, one row a step, and at least one step. Repair or drop it.")
+        raise DtkitError(
+            f"{where}: {name} must hold numbers, one row a step, and at least one step. Repair or drop it."
+        )
     if len(bad := np.argwhere(~(np.abs(array, dtype=float) < LARGEST))):
         raise DtkitError(f"{where}: {name} holds NaN or infinity at step {bad[0][0]}. Repair or drop the episode.")
     return array

@@ -9,6 +9,7 @@ import numpy as np
 from dtkit.data import hdf5
 from dtkit.data.arrays import check_fit, check_lengths, column, make_episode
 from dtkit.data.dataset import Dataset
+from dtkit.data.rewards import Dense
 from dtkit.errors import DtkitError
 from dtkit.sim.envs import make_env
 from dtkit.sim.tasks import WALKERS, Task, find_task
@@ -18,13 +19,23 @@ REFERENCES = {"hopper": (-20.272305, 3234.3), "walker2d": (1.629008, 4592.3)}
 OPTIONAL = ("timeouts", "next_observations", "infos/qpos", "infos/qvel")
 
 
+def normalised_score(mean_return: float, data: Dataset) -> float | None:
+    """None unless the data is D4RL's, under its own reward: other scores do not belong in its tables."""
+    if data.task not in REFERENCES or data.rule not in (None, Dense()) or any(each.origin != "d4rl" for each in data):
+        return None
+    random, expert = REFERENCES[data.task]
+    return 100 * (mean_return - random) / (expert - random)
+
+
 def _task(path: Path, observation_size: int) -> Task:
     for name in WALKERS:
         if name in path.name.lower():
             return find_task(name)
     if observation_size == 11:  # Walker2d shares its sizes with HalfCheetah, so only Hopper can be told by them
         return find_task("hopper")
-    raise DtkitError(f"{path} does not say which task it holds. Pass task= as {', '.join(WALKERS)}, a Gymnasium id or custom.")
+    raise DtkitError(
+        f"{path} does not say which task it holds. Pass task= as {', '.join(WALKERS)}, a Gymnasium id or custom."
+    )
 
 
 def read(file: h5py.File, given: Task | None) -> Dataset:
@@ -36,7 +47,9 @@ def read(file: h5py.File, given: Task | None) -> Dataset:
     flags = [column(arrays[name], name, str(path)) != 0 for name in ("terminals", "timeouts") if name in arrays]
     ends = np.flatnonzero(np.any(flags, 0)) + 1  # steps after the last end are a fragment, whose return is unknown
     if len(ends) == 0:
-        raise DtkitError(f"{path} has no episodes: no step is marked in `terminals` or `timeouts`. Mark each last step.")
+        raise DtkitError(
+            f"{path} has no episodes: no step is marked in `terminals` or `timeouts`. Mark each last step."
+        )
     task = given or _task(path, arrays["observations"].shape[-1])
     quality = next((kind for kind in ("replay", "expert", "medium", "random") if kind in path.name), "unlabelled")
     quality = "medium-expert" if "medium" in path.name and quality == "expert" else quality

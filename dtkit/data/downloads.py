@@ -16,6 +16,10 @@ D4RL = [
     for task in ("hopper", "walker2d")
     for kind in ("random", "medium", "medium-replay", "medium-expert", "expert")
 ]
+# What stands in for each generated dataset when official data is asked for.
+OFFICIAL = {f"{task}-mixed": f"robomimic/{task}-all" for task in ROBOMIMIC_PARTS} | {
+    f"{task}-mixed": f"d4rl/{task}-medium-v2" for task in ("hopper", "walker2d")
+}
 MINARI = re.compile(r"minari/([\w-]+)((?:/[\w-]+)*-v\d+)")
 
 

@@ -22,7 +22,7 @@ FORMAT = 1
 PATHS = {"actions": "actions", "rewards": "rewards", "dense": "dtkit/dense", "successes": "dtkit/successes"}
 
 
-def _columns(task: Task) -> dict[str, slice]:
+def observation_columns(task: Task) -> dict[str, slice]:
     if task.engine != "compiled":
         return {"flat": slice(None)}
     return dict(zip(suite.OBSERVATION_KEYS, (slice(0, 3), slice(3, 7), slice(7, 9), slice(9, None)), strict=True))
@@ -35,7 +35,7 @@ def is_ours(file: h5py.File) -> bool:
 def _write_demo(demo: h5py.Group, episode: Episode, task: Task, model: str | None) -> None:
     last = episode.observations[-1] if episode.final_observation is None else episode.final_observation
     following = np.vstack([episode.observations[1:], last])
-    for key, columns in _columns(task).items():
+    for key, columns in observation_columns(task).items():
         demo[f"obs/{key}"], demo[f"next_obs/{key}"] = episode.observations[:, columns], following[:, columns]
     for name, key in PATHS.items():
         demo[key] = getattr(episode, name)
@@ -46,7 +46,9 @@ def _write_demo(demo: h5py.Group, episode: Episode, task: Task, model: str | Non
         demo["states"], demo["dtkit/final_state"] = episode.states[:-1], episode.states[-1]
     if model:
         size = " ".join(map(str, episode.scene))
-        demo.attrs["model_file"] = re.sub(r'size="[^"]*"(?=[^<>]*name="cube_g0)', f'size="{size}"', model) if size else model
+        demo.attrs["model_file"] = (
+            re.sub(r'size="[^"]*"(?=[^<>]*name="cube_g0)', f'size="{size}"', model) if size else model
+        )
     demo.attrs["num_samples"], demo.attrs["dtkit"] = len(episode), json.dumps(episode.labels)
 
 
@@ -78,9 +80,11 @@ def write(path: Path, episodes: Sequence[Episode], task: Task, rule: dict[str, A
 def read(file: h5py.File) -> tuple[tuple[Episode, ...], Task, dict[str, Any] | None]:
     data, header = file["data"], hdf5.json_attribute(file["data"], "dtkit")
     if header["format"] != FORMAT:
-        raise DtkitError(f"{file.filename} has format {header['format']}, and this dtkit reads {FORMAT}. Upgrade dtkit.")
+        raise DtkitError(
+            f"{file.filename} has format {header['format']}, and this dtkit reads {FORMAT}. Upgrade dtkit."
+        )
     task, names, masks = Task(**header["task"]), hdf5.demo_names(file), hdf5.masks_by_demo(file)
-    seen = [f"obs/{key}" for key in _columns(task)]
+    seen = [f"obs/{key}" for key in observation_columns(task)]
     keys = [*seen, *PATHS.values(), "dtkit/final_observation", "states", "dtkit/final_state"]
     hdf5.check_size(hdf5.array(demo, key) for demo in data.values() for key in keys if key in demo)
     episodes = []
@@ -96,5 +100,7 @@ def read(file: h5py.File) -> tuple[tuple[Episode, ...], Task, dict[str, Any] | N
         if states is not None:
             arrays["states"] = np.vstack([states, hdf5.read(demo, "dtkit/final_state")])
         # Masks come from the file's own group, where robomimic's tools add theirs.
-        episodes.append(Episode.from_parts(hdf5.json_attribute(demo, "dtkit") | {"masks": masks.get(name, ())}, **arrays))
+        episodes.append(
+            Episode.from_parts(hdf5.json_attribute(demo, "dtkit") | {"masks": masks.get(name, ())}, **arrays)
+        )
     return tuple(episodes), task, header["rule"]

@@ -1,6 +1,7 @@
 """The generated arm datasets, which mirror the make-up of the paper's "All"."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,23 +21,43 @@ STYLES = {
     "okay": Style(speed=0.45, clearance=0.08, aim=0.007, pause=4, lag=0.5, drift=0.07),
     "worse": Style(speed=0.33, clearance=0.09, aim=0.011, pause=7, lag=0.5, drift=0.08),
 }
-# The skill above which a machine-like operator knows the whole task, set so that 15-25% of them succeed.
-COMPETENT = {"lift": 0.92, "can": 0.62, "square": 0.70}
+
+
+class Fit(NamedTuple):
+    """How the styles are fitted to a task."""
+
+    haste: float  # added to every speed, where the way is long
+    aim: float  # scales the aiming errors, where a near miss knocks the item over
+    competent: float  # the skill above which a machine knows the whole task; set so that 15-25% of them succeed
+    steadying: float  # how far a machine's noise falls as its skill rises
+    lean: float
+
+
+FITS = {
+    "lift": Fit(haste=0.0, aim=1.0, competent=0.92, steadying=0.4, lean=0.45),
+    "can": Fit(haste=0.15, aim=0.6, competent=0.6, steadying=0.6, lean=0.3),
+    "square": Fit(haste=0.15, aim=0.6, competent=0.64, steadying=0.65, lean=0.1),
+}
 
 
 def draw_style(task: str, quality: str, rng: np.random.Generator) -> Style:
+    fit = FITS[task]
     if quality != "machine":
         style = STYLES[quality]
-        speed = style.speed * rng.uniform(0.8, 1.2) + (0 if task == "lift" else 0.15)  # brisker over a long way
-        return replace(style, speed=speed, clearance=style.clearance * rng.uniform(0.8, 1.3))
+        speed, clearance = style.speed * rng.uniform(0.8, 1.2) + fit.haste, style.clearance * rng.uniform(0.8, 1.3)
+        return replace(style, speed=speed, clearance=clearance, aim=style.aim * fit.aim)
     skill = rng.uniform()
-    partial = (GRASP if task == "lift" else CARRY) + 1
-    learned = FINISH if skill > COMPETENT[task] else int(partial * skill / COMPETENT[task])
-    speed = rng.uniform(0.05, 0.4) if learned == WANDER else rng.uniform(0.5, 1.2) + (0.6 if task == "can" else 0.3 if task == "square" else 0)
-    jitter = 0.8 - (0.65 if task == "square" else 0.4) * skill
-    # Checkpoints of one learner share its quirks, and that is what draws plain BC away from the good episodes.
-    lean = rng.normal(0.15 if task == "square" else 0.45, 0.1)
-    return Style(speed, clearance=0.06, aim=0.014 - 0.01 * skill, jitter=jitter, lean=lean, learned=learned)
+    stages = (GRASP if task == "lift" else CARRY) + 1
+    learned = FINISH if skill > fit.competent else int(stages * skill / fit.competent)
+    return Style(
+        speed=rng.uniform(0.05, 0.4) if learned == WANDER else rng.uniform(0.5, 1.2) + 2 * fit.haste,
+        clearance=0.06,
+        aim=(0.014 - 0.01 * skill) * fit.aim,
+        jitter=0.8 - fit.steadying * skill,
+        # Checkpoints of one learner share its quirks, and that is what draws plain BC away from the good episodes.
+        lean=rng.normal(fit.lean, 0.1),
+        learned=learned,
+    )
 
 
 def _record(task: Task, quality: str, seeds: range) -> list[Episode]:

@@ -26,7 +26,9 @@ def opened(path: Path) -> Iterator[h5py.File]:
     try:
         with path.open("rb") as raw:
             if raw.read(23) == b"version https://git-lfs":
-                raise DtkitError(f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`, or download the file.")
+                raise DtkitError(
+                    f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`, or download the file."
+                )
         with h5py.File(path, "r") as file:
             if link := file.id.links.visit(refuse_external, info=True):
                 raise _outside(path, link.decode(errors="replace"))
@@ -38,7 +40,9 @@ def opened(path: Path) -> Iterator[h5py.File]:
 
 
 def _outside(path: object, name: str) -> DtkitError:
-    return DtkitError(f"{path}: {name} links to another file, which dtkit does not follow. Copy the data into this one.")
+    return DtkitError(
+        f"{path}: {name} links to another file, which dtkit does not follow. Copy the data into this one."
+    )
 
 
 def array(group: h5py.Group, name: str) -> h5py.Dataset:

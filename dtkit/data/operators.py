@@ -127,11 +127,11 @@ class Operator:
 
             return goal
 
-        if style.learned == CARRY:
-            yield from self._stay(over(height + 0.05))
         if self.task == "can":
             yield from self._go(over(height), 0.04)
-            yield from self._go(over(0.92), 0.03)
+            yield from self._stay(over(0.93)) if style.learned == CARRY else self._go(over(0.92), 0.03)
+        elif style.learned == CARRY:
+            yield from self._stay(over(height))
         else:
             yield from self._go(over(height - 0.02), 0.006, 0.08)
             yield from self._go(over(0.85), 0.02)

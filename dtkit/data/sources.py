@@ -55,7 +55,9 @@ def _generate(name: str, scale: float) -> Path:
             if not path.exists():
                 task = find_task(name.removesuffix("-mixed"))
                 recorded = (record_arm if task.is_arm else record_walker)(task, scale)
-                labelled = (replace(each, origin="generated", source=name, name=f"demo_{n}") for n, each in enumerate(recorded))
+                labelled = (
+                    replace(each, origin="generated", source=name, name=f"demo_{n}") for n, each in enumerate(recorded)
+                )
                 Dataset(tuple(labelled), task).save(path)
     return path
 

@@ -60,10 +60,17 @@ class Result:
             "median_steps": float(np.median([len(episode) for episode in self.episodes])),
         }
 
+    @property
+    def success_text(self) -> str:
+        return "{:.0%} ({:.0%} to {:.0%})".format(self.success_rate, *self.success_interval) * self.has_success
+
+    @property
+    def return_text(self) -> str:
+        return "{:.1f} ({:.1f} to {:.1f})".format(self.mean_return, *self.return_interval)
+
     def __repr__(self) -> str:
-        success = "success {:.0%} ({:.0%} to {:.0%}), ".format(self.success_rate, *self.success_interval)
-        earned = "return {:.1f} ({:.1f} to {:.1f})".format(self.mean_return, *self.return_interval)
-        return f"{len(self.episodes)} episodes at target {self.target:.1f}: {success * self.has_success}{earned}"
+        success = f"success {self.success_text}, " * self.has_success
+        return f"{len(self.episodes)} episodes at target {self.target:.1f}: {success}return {self.return_text}"
 
 
 @contextmanager
@@ -98,12 +105,12 @@ def evaluate(
     engine: str | None = None,
     workers: int | None = None,
 ) -> Result:
-    """Exactly `episodes` seeded episodes. The default target is the 95th percentile of the data's returns."""
+    """Exactly `episodes` seeded episodes. With no target, the policy's default."""
     seeds = episode_seeds("evaluation", seed, episodes)
     return score(policy, [target], seeds, horizon=horizon, engine=engine, workers=workers, label="Evaluating")[0]
 
 
-def spread_targets(policy: Policy, count: int = 7) -> list[float]:
+def spread_targets(policy: Policy, count: int) -> list[float]:
     """Targets across the data's returns. Successes lie in a narrow band, so most go there, and one to failures."""
     won, lost = policy.returns[policy.successes], policy.returns[~policy.successes]
     if len(won) < 2:
@@ -115,10 +122,10 @@ def spread_targets(policy: Policy, count: int = 7) -> list[float]:
 
 
 def sweep(
-    policy: Policy, episodes: int = 50, seed: int = 0, *, targets: Sequence[float] | None = None, **options: Any
+    policy: Policy, episodes: int = 50, seed: int = 0, *, targets: int | Sequence[float] = 7, **options: Any
 ) -> pd.DataFrame:
-    """`evaluate` at each target, one row each. It takes `horizon`, `engine` and `workers` too."""
-    targets = spread_targets(policy) if targets is None else targets
+    """`evaluate` at each target, or at that many across the data, one row each. It takes the same options."""
+    targets = spread_targets(policy, targets) if isinstance(targets, int) else targets
     results = score(policy, targets, episode_seeds("evaluation", seed, episodes), label="Sweeping", **options)
     return pd.DataFrame([result.row() | {"in_data": policy.covers(result.target)} for result in results])
 

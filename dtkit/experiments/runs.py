@@ -1,11 +1,9 @@
 """A run is a folder: `run.json` says what it is, and `checkpoint.safetensors` how far it got."""
 
 import json
-import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -23,15 +21,11 @@ from dtkit.learn.config import Config
 from dtkit.learn.features import Shape
 from dtkit.learn.model import DecisionTransformer, OwnModel
 from dtkit.learn.policy import Policy
+from dtkit.machine import versions
 from dtkit.sim.tasks import Task
 
 FORMAT = 1
 RECORD, CHECKPOINT, METRICS = "run.json", "checkpoint.safetensors", "metrics.csv"
-
-
-def versions() -> dict[str, str]:
-    packages = ("dtkit", "torch", "numpy", "mujoco", "robosuite", "gymnasium")
-    return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
 def choose_device(device: str | None) -> torch.device:
@@ -52,9 +46,8 @@ def read_record(run: Path) -> dict[str, Any]:
 
 
 @contextmanager
-def claim(policy: Policy, identity: dict[str, Any]) -> Iterator[None]:
-    """Hold the policy's folder for writing. It must be new, or have been made for the same `identity`."""
-    run = policy.run
+def claim(run: Path, identity: dict[str, Any], details: dict[str, Any]) -> Iterator[None]:
+    """Hold a folder for writing. It must be new, or have been made for the same `identity`."""
     try:
         run.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(run / ".lock").acquire(timeout=0)
@@ -68,13 +61,21 @@ def claim(policy: Policy, identity: dict[str, Any]) -> Iterator[None]:
         elif any(not path.name.startswith(".") for path in run.iterdir()):
             raise DtkitError(f"{run} holds files that are not a run. Choose a new or empty folder.")
         else:
-            data = {"returns": policy.returns.tolist(), "successes": policy.successes.tolist()}
-            details = {"task": asdict(policy.spec), "shape": asdict(policy.model.features.shape)}
-            record = {"format": FORMAT, **identity, **details, "versions": versions(), "origins": policy.origins}
-            write_text(run / RECORD, json.dumps(record | data))
+            write_text(run / RECORD, json.dumps({"format": FORMAT, **identity, "versions": versions(), **details}))
         for draft in run.glob(".draft-*"):  # left by a process that was killed
             draft.unlink()
         yield
+
+
+def details_of(policy: Policy) -> dict[str, Any]:
+    """What `load_policy` needs besides the run's identity."""
+    return {
+        "task": asdict(policy.spec),
+        "shape": asdict(policy.model.features.shape),
+        "origins": policy.origins,
+        "returns": policy.returns.tolist(),
+        "successes": policy.successes.tolist(),
+    }
 
 
 def _check_identity(run: Path, record: dict[str, Any], identity: dict[str, Any]) -> None:

@@ -25,6 +25,7 @@ from dtkit.learn.features import Shape
 from dtkit.learn.model import DecisionTransformer, OwnModel
 from dtkit.learn.policy import Policy
 from dtkit.learn.windows import Recording
+from dtkit.machine import versions
 from dtkit.progress import progress_bar
 from dtkit.sim.rollout import episode_seeds
 from dtkit.sim.sensing import QUATERNIONS
@@ -131,7 +132,7 @@ def train(
             runs.load_weights(network, start)
             identity["init"] = hashlib.sha256((start / runs.CHECKPOINT).read_bytes()).hexdigest()[:16]
         if run is None:  # a user's code can change under the same name, so such a run is never reused
-            name = digest([identity, runs.versions()]) if model is None else uuid.uuid4().hex[:16]
+            name = digest([identity, versions()]) if model is None else uuid.uuid4().hex[:16]
             run = cache_folder() / "runs" / name
         successes = np.array([episode.success for episode in data])
         origins = tuple(sorted({episode.origin for episode in data}))
@@ -146,7 +147,7 @@ def train(
                 row |= {"return": result.mean_return} | ({"success": result.success_rate} if data.has_success else {})
             return row
 
-        with runs.claim(policy, identity):
+        with runs.claim(policy.run, identity, runs.details_of(policy)):
             _fit(policy, Stepper(network, training), _evenly(config.steps, LOGS) | monitored, measure, on_log)
     network.eval()
     return policy

@@ -31,6 +31,7 @@ class Config:
     # Inputs
     context: int = _number(1, 1, 1000, whole=True)
     tokens: str = _choice("joint", "joint", "separate")
+    target_percentile: float = _number(None, 0, 100)
     use_return: bool = _choice(True, True, False)
     use_action: bool = _choice(False, True, False)
     use_pace: bool = _choice(True, True, False)
@@ -101,18 +102,18 @@ class Config:
 RECIPES: dict[str, dict[str, Any]] = {
     "goal": dict(
         steps=6000, width=96, head="gmm", chunk=8, execute=4, emphasis=0.75, reachable=True,
-        pace_noise=0.1, observation_noise=0.02,
+        target_percentile=95, pace_noise=0.1, observation_noise=0.02,
     ),
     "endless": dict(
         steps=10_000, width=96, head="mse", chunk=1, execute=1, emphasis=0.3, reachable=False,
-        pace_noise=0.05, observation_noise=0.0,
+        target_percentile=99, pace_noise=0.05, observation_noise=0.0,
     ),
 }  # fmt: skip
 
 # Without anything that dtkit adds to the paper.
 _PLAIN = dict(
     emphasis=0, use_pace=False, use_rotations=False, reachable=False, pace_noise=0, observation_noise=0,
-    chunk=1, execute=1, min_deviation=math.exp(-5),
+    target_percentile=95, chunk=1, execute=1, min_deviation=math.exp(-5),
 )  # fmt: skip
 # Section III of the paper. Where it is silent, the defaults of its released code.
 _PAPER = _PLAIN | dict(

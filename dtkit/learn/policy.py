@@ -52,8 +52,8 @@ class Policy:
 
     @property
     def default_target(self) -> float:
-        """The paper's choice: the 95th percentile of the data's returns."""
-        return float(np.percentile(self.returns, 95))
+        """A percentile of the data's returns: on the arms the paper's, the 95th."""
+        return float(np.percentile(self.returns, self.config.target_percentile))
 
     @property
     def metrics(self) -> "pd.DataFrame":
@@ -76,7 +76,7 @@ class Policy:
         """Start an episode of your own loop."""
         self._pilot = Pilot(self, [self.choose_target(target)])
 
-    def act(self, observation: ArrayLike, reward: float | None = 0.0) -> Shaped[np.ndarray, " *action"]:
+    def act(self, observation: ArrayLike, reward: float | None = 0.0) -> Shaped[np.ndarray, "..."]:
         """`reward` is what the environment gave for the last action. The policy applies its own rule to it."""
         if self._pilot is None:
             raise DtkitError("Call reset(target) at the start of each episode, before act().")
@@ -103,7 +103,7 @@ class Pilot:
 
     def __call__(
         self, live: Int[np.ndarray, " live"], observations: Float[np.ndarray, "live size"], dense: np.ndarray
-    ) -> Shaped[np.ndarray, "live *action"]:
+    ) -> Shaped[np.ndarray, "live ..."]:
         if observations.shape[1] != self.shape.observations or not np.isfinite(observations).all():
             raise DtkitError(f"The policy expects {self.shape.observations} finite numbers; got {observations[0]}.")
         config, last = self.model.config, self.last[live]

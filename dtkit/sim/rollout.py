@@ -15,7 +15,7 @@ from dtkit.sim.tasks import Task
 # Takes the slots still running, their observations and their last dense rewards; returns their actions.
 Actor = Callable[
     [Int[np.ndarray, " live"], Float[np.ndarray, "live observation"], Float[np.ndarray, " live"]],
-    Shaped[np.ndarray, "live *action"],
+    Shaped[np.ndarray, "live ..."],
 ]
 
 PURPOSES = ("evaluation", "collection", "generation", "monitoring")

@@ -45,7 +45,9 @@ def make(task: Task, **overrides: Any) -> Any:
     try:
         return suite.make(task.env, **settings | overrides, has_offscreen_renderer=False, use_camera_obs=False)
     except Exception as error:  # robosuite refuses with bare exceptions and assertions
-        raise DtkitError(f"robosuite {suite.__version__} cannot build {task.env} with {task.options}: {error}") from error
+        raise DtkitError(
+            f"robosuite {suite.__version__} cannot build {task.env} with {task.options}: {error}"
+        ) from error
 
 
 @cache

@@ -33,7 +33,7 @@ class World:
         with suite.LOCK:
             env = suite.reference(self.task)
             suite.reseed(env, rng)
-            position, rotation, item = env.placement_initializer.sample()[ITEMS[self.task.name]]
+            position, rotation, _ = env.placement_initializer.sample()[ITEMS[self.task.name]]
         row = self.blank.copy()
         row[self.qpos[:7]] += env.robots[0].initialization_noise["magnitude"] * rng.standard_normal(7)
         row[self.qpos[9:]] = [*position, *rotation]

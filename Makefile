@@ -1,0 +1,42 @@
+# Every target builds .venv/ on first use. Paths stay relative, so the checkout's may hold spaces.
+PYTHON := .venv/bin/python
+CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+
+.PHONY: report lab test test-all test-slow
+
+report: .venv/.installed-test
+	$(PYTHON) -m dtkit report -p budget quick $(ARGS)
+
+lab: .venv/.installed-test
+	$(PYTHON) -m dtkit lab $(ARGS)
+
+test: .venv/.installed-test
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+	$(PYTHON) -m pytest -m "not slow"
+
+test-all: test test-slow
+
+# Needs Chromium on the PATH.
+test-slow: .venv/.installed-all
+	$(PYTHON) -m pytest -m slow
+
+$(PYTHON):
+ifneq ($(CONDA),)
+	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$$PWD/.venv" --file environment.yml
+else
+	@python=$$(command -v python3.11 || command -v python3.12 || command -v python3); \
+	"$$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))' \
+		|| { echo "dtkit needs Python 3.11 or 3.12, or one of micromamba, mamba and conda." >&2; exit 1; }; \
+	"$$python" -m venv .venv || { rm -rf .venv; exit 1; }
+	@$(PYTHON) scripts/check_libraries.py
+endif
+
+.venv/.installed-test: pyproject.toml | $(PYTHON)
+	$(PYTHON) -m pip install --quiet --editable ".[test]"
+	touch $@
+
+.venv/.installed-all: .venv/.installed-test
+	$(PYTHON) -m pip install --quiet --editable ".[test,browser,ray,robomimic]"
+	touch $@

@@ -1,0 +1,5 @@
+import sys
+
+from dtkit.present.cli import main
+
+sys.exit(main())

@@ -1,0 +1,126 @@
+"""Running a study's cells, on this machine or a Ray cluster, and gathering their tables."""
+
+import importlib.util
+import json
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from contextlib import contextmanager
+from pathlib import Path
+
+import loky
+import pandas as pd
+import torch
+
+from dtkit.errors import DtkitError, check_count
+from dtkit.experiments.cells import Rows, cell_data, run_cell
+from dtkit.experiments.plans import Cell, Study
+from dtkit.files import PathLike, write_text
+from dtkit.progress import progress_bar
+from dtkit.sim.envs import choose_engine
+
+FORMAT = 1
+TABLES = ("results", "episodes", "curves", "sweeps")
+KEY = ["dataset", "reward", "method", "seed"]
+
+Submit = Callable[[Cell], Future[Rows]]
+
+
+def _require(package: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise DtkitError(f"This study needs {package}. In dtkit's checkout, run: pip install '.[{package}]'")
+
+
+@contextmanager
+def _locally(folder: Path, jobs: int | None) -> Iterator[Submit]:
+    jobs = (1 if torch.cuda.is_available() else loky.cpu_count()) if jobs is None else jobs
+    check_count("jobs", jobs)
+
+    def isolated(cell: Cell) -> Rows:  # a process each, so that even a crash costs one cell
+        with loky.ProcessPoolExecutor(1) as process:
+            return process.submit(run_cell, cell, folder, max(1, loky.cpu_count() // jobs)).result()
+
+    pool = ThreadPoolExecutor(jobs)
+    try:
+        yield lambda cell: pool.submit(isolated, cell)
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _on_ray(folder: Path, address: str, per_gpu: int) -> Iterator[Submit]:
+    _require("ray")
+    check_count("per-gpu", per_gpu)
+    import ray
+
+    try:
+        ray.init(address, log_to_driver=False, logging_level="ERROR")
+    except (ConnectionError, ValueError) as error:
+        raise DtkitError(f"Could not reach a Ray cluster at {address}: {error}") from error
+    try:
+        has = ray.cluster_resources()
+        cores = max(1, int(has["CPU"] / has["GPU"] / per_gpu)) if has.get("GPU") else 1
+        # Ray retries a cell whose worker or node dies, and the cell resumes from its checkpoint.
+        remote = ray.remote(num_cpus=cores, num_gpus=1 / per_gpu if has.get("GPU") else 0, max_calls=1)(run_cell)
+        yield lambda cell: remote.remote(cell, folder, cores).future()
+    finally:
+        ray.shutdown()
+
+
+def run_study(
+    study: Study,
+    folder: PathLike,
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    per_gpu: int = 4,
+    command: str = "",
+) -> pd.DataFrame:
+    """One row a cell. A cell that failed has its cause under `error`, and is tried again by the next call."""
+    folder = Path(folder).expanduser().absolute()
+    if any(cell.robomimic for cell in study.cells):
+        _require("robomimic")
+    # Bad data is reported before anything trains, and generated data is recorded once, on all cores.
+    for cell in {(cell.dataset, str(cell.quality)): cell for cell in study.cells}.values():
+        choose_engine(cell_data(cell).spec, None)
+
+    done: dict[str, Rows] = {}
+    with _on_ray(folder, ray, per_gpu) if ray else _locally(folder, jobs) as submit:
+        futures = {submit(cell): cell for cell in study.cells}
+        with progress_bar(study.name, len(futures), "cell") as bar:
+            for future in as_completed(futures):
+                try:
+                    done[futures[future].folder] = future.result()
+                except Exception as error:
+                    done[futures[future].folder] = {"results": [{"error": str(error).strip() or repr(error)}]}
+                bar.update()
+
+    tables = {}
+    for name in TABLES:
+        rows = [cell.key | row for cell in study.cells for row in done[cell.folder].get(name, ())]
+        table = pd.DataFrame(rows, columns=None if rows else KEY)
+        if name == "results":
+            table = table.reindex(columns=list(dict.fromkeys([*table, "success", "return", "error"])))
+        tables[name] = table
+        write_text(folder / f"{name}.csv", table.map(_as_text).to_csv(index=False, float_format="%.6g"))
+    about = {"format": FORMAT, "name": study.name, "command": command, "views": study.views}
+    write_text(folder / "study.json", json.dumps(about, indent=1))
+    return tables["results"]
+
+
+def _as_text(value: object) -> object:
+    """A spreadsheet would run a name such as `+ chunks` as a formula."""
+    return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r'")) else value
+
+
+def read_tables(folder: PathLike) -> tuple[dict, dict[str, pd.DataFrame]]:
+    """What `run_study` wrote: its description, and its tables by name."""
+    folder, names = Path(folder).expanduser(), dict.fromkeys(KEY[:3], lambda text: text.removeprefix("'"))
+    try:
+        about = json.loads((folder / "study.json").read_bytes())
+        if about["format"] != FORMAT:
+            raise DtkitError(f"{folder} has format {about['format']}, and this dtkit reads {FORMAT}. Upgrade dtkit.")
+        return about, {name: pd.read_csv(folder / f"{name}.csv", converters=names) for name in TABLES}
+    except (OSError, ValueError, KeyError) as error:
+        raise DtkitError(
+            f"{folder} holds no finished study ({error}). Give the folder that `dtkit study` wrote."
+        ) from error

@@ -1,0 +1,111 @@
+"""A study's tables and figures, with intervals across seeds and the paper's numbers beside them."""
+
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import plotly.graph_objects as go
+from IPython.display import HTML, display
+from markupsafe import Markup
+
+from dtkit.experiments.intervals import mean_interval
+from dtkit.experiments.plans import read_study
+from dtkit.experiments.studies import read_tables, run_study
+from dtkit.files import PathLike
+from dtkit.present import markup, plots
+
+
+def across_seeds(rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = ("success", "return")) -> pd.DataFrame:
+    """Means with Student's interval across seeds. A single seed keeps its interval across episodes, if it has one."""
+
+    def summarise(group: pd.DataFrame) -> pd.Series:
+        summary: dict[str, Any] = {"seeds": len(group)}
+        for column in columns:
+            own = [group.iloc[0].get(f"{column}_{end}", float("nan")) for end in ("low", "high")]
+            low, high = mean_interval(group[column]) if len(group) > 1 else own
+            if column == "success":
+                low, high = max(low, 0), min(high, 1)
+            summary |= {column: group[column].mean(), f"{column}_low": low, f"{column}_high": high}
+        return pd.Series(summary)
+
+    return rows.groupby(by, sort=False).apply(summarise)
+
+
+def scores_table(summary: pd.DataFrame) -> pd.DataFrame:
+    """Means and intervals as text, one row a method."""
+
+    def text(column: str, scale: int, digits: int) -> list[str]:
+        rows = scale * summary[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
+        return ["{1:.{0}f} ({2:.{0}f} to {3:.{0}f})".format(digits, *row) for row in rows]
+
+    columns = {"Success, %": text("success", 100, 0)} if summary.success.notna().any() else {}
+    return pd.DataFrame(columns | {"Return": text("return", 1, 1)}, summary.index).rename_axis(None)
+
+
+def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
+    summary = across_seeds(results, ["method"])
+    table = scores_table(summary)
+    if any(published.values()):
+        pairs = [published[method] for method in table.index]
+        table["Paper, on robomimic's data"] = ["{}%, {}".format(*pair) if pair else "" for pair in pairs]
+    first = results.groupby("method").first()
+    table["Seeds × episodes"] = [f"{summary.seeds[m]:.0f} × {first.episodes[m]:.0f}" for m in table.index]
+    table["Data used here"] = first.data
+    display(markup.table(table), plots.comparison(summary))
+
+
+def _over_training(curves: pd.DataFrame, column: str) -> go.Figure:
+    title, scale = {"loss": ("Training loss", 1), "success": ("Success (%)", 100), "return": ("Return", 1)}[column]
+    figure = plots.panels(("Training step", title))
+    for method, rows in curves.dropna(subset=column).groupby("method", sort=False):
+        points = across_seeds(rows, ["step"], (column,))
+        bars = plots.error_bars(points, column, scale) if points.seeds.max() > 1 else None
+        figure.add_scatter(x=points.index, y=scale * points[column], error_y=bars, **plots.series(str(method)))
+    return figure
+
+
+def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
+    if view["kind"] == "table":
+        return _table(tables["results"], view["methods"])
+    rows = tables["sweeps" if view["kind"] == "sweep" else "curves"]
+    wanted = ["loss"] if view["kind"] == "loss" else ["success", "return"]
+    column = next((name for name in wanted if name in rows and rows[name].notna().any()), None)
+    if column is None:
+        return display(markup.note("Nothing to draw: these methods need `sweep: true` or `evaluations:` in the study."))
+    if view["kind"] == "sweep":
+        groups = rows.groupby("method", sort=False)
+        curves = {str(name): across_seeds(part, ["target", "in_data"]).reset_index() for name, part in groups}
+        display(plots.response(curves))
+    else:
+        display(_over_training(rows, column))
+    display(HTML(Markup("<p>Data: {}.</p>").format("; ".join(tables["results"].data.unique()))))
+
+
+def show_study(source: PathLike, *, official: bool = False) -> pd.DataFrame:
+    """Draw a finished study's folder. A name or a YAML file is run first, skipping the cells that are done."""
+    folder = Path(source).expanduser()
+    if not (folder / "study.json").exists():
+        study = read_study(source, official=official)
+        run_study(study, folder := Path("runs") / study.name)
+    about, tables = read_tables(folder)
+    results = tables["results"]
+    for row in results.dropna(subset="error").itertuples():
+        display(markup.note(f"{row.method} on {row.dataset}, seed {row.seed}, failed: {row.error}"))
+    tables["results"] = results = results[results.error.isna()]
+    views = about["views"] or {
+        dataset: {"kind": "table", "dataset": dataset, "methods": dict.fromkeys(rows.method)}
+        for dataset, rows in results.groupby("dataset", sort=False)
+    }
+    for title, view in views.items():
+        order = {method: place for place, method in enumerate(view["methods"])}
+        for reward in results.reward.unique():
+            chosen = {
+                name: table[
+                    (table.dataset == view["dataset"]) & (table.reward == reward) & table.method.isin(order)
+                ].sort_values("method", key=lambda methods: methods.map(order), kind="stable")
+                for name, table in tables.items()
+            }
+            if len(chosen["results"]):
+                display(HTML(Markup("<h4>{} ({}, {} reward)</h4>").format(title, view["dataset"], reward)))
+                _draw(view, chosen)
+    return results
