@@ -89,7 +89,9 @@ def episodes_from(
     return tuple(
         make_episode(
             f"Episode {index}",
-            *(arrays[index] for arrays in lists.values()),
+            observations[index],
+            actions[index],
+            rewards[index],
             False if success is None else success[index],
             quality="unlabelled" if quality is None else str(quality[index]),
             name=f"demo_{index}",

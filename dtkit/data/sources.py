@@ -28,7 +28,7 @@ def _read_file(path: Path, task: Task | None) -> Dataset:
             episodes, spec, rule = export.read(file)
             if task is not None and task.env != spec.env:
                 raise DtkitError(f"{path} holds {spec}, not {task}. Leave task= out.")
-            return Dataset(episodes, spec, rule and restore_rule(rule))
+            return Dataset(episodes, spec, restore_rule(rule) if rule else None)
         if "data" in file:
             return robomimic.read(file, task)
         if "observations" in file:

@@ -6,14 +6,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from dtkit.data.dataset import Dataset, relabel
 from dtkit.data.rewards import choose_rule
 from dtkit.data.sources import load
 from dtkit.experiments import bc_rnn
-from dtkit.experiments.evaluation import evaluate, sweep
+from dtkit.experiments.evaluation import between_percentiles, evaluate, sweep
 from dtkit.experiments.plans import Cell
 from dtkit.experiments.training import train
 from dtkit.files import digest, write_text
@@ -31,8 +30,11 @@ def cell_data(cell: Cell) -> Dataset:
 def sweep_targets(data: Dataset) -> list[float]:
     """From the 25th to the 95th percentile of successful returns or, with no successes, across all returns."""
     won = data.filter(success=True).returns
-    ends = np.percentile(won, [25, 95]) if len(won) else np.percentile(data.returns, [5, 95])
-    return np.linspace(*ends, SWEEP_TARGETS).tolist()
+    return (
+        between_percentiles(won, 25, 95, SWEEP_TARGETS)
+        if len(won)
+        else between_percentiles(data.returns, 5, 99, SWEEP_TARGETS)
+    )
 
 
 def run_cell(cell: Cell, folder: Path, workers: int) -> Rows:

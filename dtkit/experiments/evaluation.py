@@ -13,7 +13,7 @@ from jaxtyping import Float
 
 from dtkit.data.dataset import Dataset, relabel
 from dtkit.episodes import Vector
-from dtkit.errors import DtkitError
+from dtkit.errors import DtkitError, check_count
 from dtkit.experiments.intervals import Interval, mean_interval, rate_interval
 from dtkit.learn.policy import Pilot, Policy
 from dtkit.sim.rollout import Actor, episode_seeds, roll_out
@@ -110,15 +110,18 @@ def evaluate(
     return score(policy, [target], seeds, horizon=horizon, engine=engine, workers=workers, label="Evaluating")[0]
 
 
+def between_percentiles(returns: Float[np.ndarray, " episode"], low: float, high: float, count: int) -> list[float]:
+    return np.linspace(np.percentile(returns, low), np.percentile(returns, high), count).tolist()
+
+
 def spread_targets(policy: Policy, count: int) -> list[float]:
     """Targets across the data's returns. Successes lie in a narrow band, so most go there, and one to failures."""
+    check_count("targets", count, 2)
     won, lost = policy.returns[policy.successes], policy.returns[~policy.successes]
     if len(won) < 2:
-        targets = np.linspace(*np.percentile(policy.returns, [5, 95]), count)
-    else:
-        low = [np.median(lost)] if len(lost) else []
-        targets = np.array([*low, *np.linspace(*np.percentile(won, [5, 95]), count - len(low))])
-    return np.unique(targets).tolist()
+        return sorted(set(between_percentiles(policy.returns, 5, policy.config.target_percentile, count)))
+    low = [float(np.median(lost))] if len(lost) else []
+    return sorted({*low, *between_percentiles(won, 5, 95, count - len(low))})
 
 
 def sweep(

@@ -113,7 +113,7 @@ def train(
     if isinstance(rule, Named):
         raise rule.missing()
     config = (config or Config()).for_task(data.task, data.has_success)
-    start = init.run if isinstance(init, Policy) else init and Path(init).expanduser()
+    start = init.run if isinstance(init, Policy) else None if init is None else Path(init).expanduser()
     place = runs.choose_device(device)
 
     with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):

@@ -90,7 +90,7 @@ class Pilot:
     def __init__(self, policy: Policy, targets: list[float]) -> None:
         self.model, self.rule, self.shape = policy.model.eval(), policy.rule, policy.model.features.shape
         size = len(targets), policy.config.context
-        self.recent = [  # each episode's last steps, in the order of `Steps`
+        self.recent: list[np.ndarray] = [  # each episode's last steps, in the order of `Steps`
             np.zeros((*size, self.shape.observations), np.float32),
             np.zeros((*size, self.shape.actions), np.float32),
             np.zeros(size, np.float32),

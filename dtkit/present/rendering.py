@@ -62,8 +62,8 @@ def _stage(task: Task) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, 
             env = suite.reference(task)
         model, seconds = copy.copy(env.sim.model._model), env.control_timestep
     else:
-        with make_env(task) as env:
-            model, seconds = copy.copy(env.core.model), env.core.dt
+        core: Any = make_env(task).unwrapped
+        model, seconds = core.model, core.dt
         model.geom_size[model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE, :2] = 0  # a floor with no edge to run off
         model.mat_texrepeat[:] = 1
         model.mat_texuniform[:] = 1

@@ -5,6 +5,7 @@ C API directly and without the GIL, so environments run in parallel on threads.
 """
 
 from pathlib import Path
+from typing import Any
 
 import llvmlite.binding
 import mujoco
@@ -25,10 +26,10 @@ FINGER_TRAVEL = 0.04
 
 llvmlite.binding.load_library_permanently(str(next(Path(mujoco.__file__).parent.glob("*mujoco.*"))))
 _address = types.uintp
-_step1 = types.ExternalFunction("mj_step1", types.void(_address, _address))
-_step2 = types.ExternalFunction("mj_step2", types.void(_address, _address))
-_full_mass = types.ExternalFunction("mj_fullM", types.void(_address, _address, _address))
-_jacobian = types.ExternalFunction("mj_jacSite", types.void(_address, _address, _address, _address, types.intc))
+_step1: Any = types.ExternalFunction("mj_step1", types.void(_address, _address))
+_step2: Any = types.ExternalFunction("mj_step2", types.void(_address, _address))
+_full_mass: Any = types.ExternalFunction("mj_fullM", types.void(_address, _address, _address))
+_jacobian: Any = types.ExternalFunction("mj_jacSite", types.void(_address, _address, _address, _address, types.intc))
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 
