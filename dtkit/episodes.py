@@ -58,7 +58,8 @@ class Episode:
     @classmethod
     def from_parts(cls, labels: dict[str, Any], **arrays: Any) -> Self:
         """The inverse of `labels`, after JSON has turned its tuples into lists."""
-        return cls(**arrays, **labels | {name: tuple(labels[name]) for name in ("scene", "masks")})
+        labels = labels | {name: tuple(labels[name]) for name in ("scene", "masks")}
+        return cls(**arrays, **labels)
 
     def until_success(self) -> Self:
         steps = int(self.successes.argmax()) + 1

@@ -1,10 +1,12 @@
 """Train the ladders of behaviour policies that record hopper-mixed and walker2d-mixed.
 
     pip install -e '.[behaviour]'
-    python scripts/train_behaviour.py train hopper
-    python scripts/train_behaviour.py pick hopper
+    python scripts/train_behaviour.py hopper long
+    python scripts/train_behaviour.py hopper short
 
-`train` keeps snapshots of one PPO run. `pick` scores them and writes five, poor to good, into the package.
+Each command trains one PPO run, scores its snapshots, and writes its rungs into the package. The long run gives
+the best rung and the short one the other four. They learn different gaits. With rungs from a single run, plain BC
+averages the noise out of one gait and nearly matches the best rung.
 """
 
 import argparse
@@ -21,10 +23,12 @@ from stable_baselines3.common.vec_env import VecNormalize
 from dtkit.data import ladders
 from dtkit.sim.tasks import WALKERS, find_task
 
-SNAPSHOT_STEPS = 8 * 512 * 12
-# The steps over which the learning rate decays, and the step at which training stops.
-SCHEDULES = {"hopper": (2_000_000, 2_000_000), "walker2d": (4_000_000, 1_100_000)}
-SHARES = (0.07, 0.15, 0.27, 0.42, 1.0)  # of the best snapshot's return, for each rung
+SNAPSHOT_STEPS = {"long": 8 * 512 * 12, "short": 8 * 512 * 3}
+DECAY_STEPS = {"hopper": 2_000_000, "walker2d": 4_000_000}  # of the learning rate
+SEEDS = {"long": 0, "short": 1}
+STOPS = {"hopper": 2_000_000, "walker2d": 1_100_000}
+# The return that each rung should have. Infinity takes the best snapshot.
+RUNGS = {"long": {"best": np.inf}, "short": {"poor": 300, "weak": 600, "fair": 950, "good": 1400}}
 
 
 def weights(model: PPO, env: VecNormalize) -> dict[str, np.ndarray]:
@@ -38,11 +42,11 @@ def weights(model: PPO, env: VecNormalize) -> dict[str, np.ndarray]:
     return {name: array.astype(np.float32) for name, array in arrays.items()}
 
 
-def train(task: str, folder: Path) -> None:
-    steps, stop = SCHEDULES[task]
+def train(task: str, run: str, folder: Path) -> None:
+    steps, stop, seed = DECAY_STEPS[task], STOPS[task], SEEDS[run]
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
-    env = VecNormalize(make_vec_env(lambda: gymnasium.make(WALKERS[task]), n_envs=8, seed=0))
+    env = VecNormalize(make_vec_env(lambda: gymnasium.make(WALKERS[task]), n_envs=8, seed=seed))
     model = PPO(
         "MlpPolicy",
         env,
@@ -50,32 +54,37 @@ def train(task: str, folder: Path) -> None:
         batch_size=256,
         learning_rate=lambda _: 5e-4 * max(0.05, 1 - env.obs_rms.count / steps),
         policy_kwargs={"log_std_init": -0.7},
-        seed=0,
+        seed=seed,
         device="cpu",
     )
     folder.mkdir(parents=True, exist_ok=True)
-    while model.num_timesteps < stop:
-        model.learn(SNAPSHOT_STEPS, reset_num_timesteps=False)
+    reached = 0.0
+    while model.num_timesteps < stop and reached < max(RUNGS[run].values()):
+        model.learn(SNAPSHOT_STEPS[run], reset_num_timesteps=False)
         save_file(weights(model, env), folder / f"{model.num_timesteps:08d}.safetensors")
-        print(model.num_timesteps, round(np.mean([e["r"] for e in model.ep_info_buffer])), flush=True)
+        reached = np.mean([episode["r"] for episode in model.ep_info_buffer])
+        print(model.num_timesteps, round(reached), flush=True)
 
 
-def pick(task: str, folder: Path) -> None:
+def pick(task: str, run: str, folder: Path) -> None:
     snapshots = [load_file(path) for path in sorted(folder.glob("*.safetensors"))]
     played = [ladders.play(find_task(task), snapshot, range(10)) for snapshot in snapshots]
     returns = np.array([np.mean([episode.total for episode in episodes]) for episodes in played])
-    stored = {}
-    for quality, share in zip(ladders.RUNGS, SHARES, strict=True):
-        index = np.abs(returns - share * returns.max()).argmin()
+    path = ladders.FOLDER / f"{task}.safetensors"
+    stored = load_file(path) if path.exists() else {}
+    for quality, wanted in RUNGS[run].items():
+        index = np.abs(returns - min(wanted, returns.max())).argmin()
         length = np.array([np.mean([len(episode) for episode in played[index]])])
         stored |= {f"{quality}.{name}": array for name, array in (snapshots[index] | {"length": length}).items()}
         print(f"{quality}: snapshot {index}, return {returns[index]:.0f}, {length[0]:.0f} steps")
-    save_file(stored, ladders.FOLDER / f"{task}.safetensors")
+    save_file({name: array.copy() for name, array in stored.items()}, path)
 
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("command", choices=["train", "pick"])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("task", choices=WALKERS)
+    parser.add_argument("run", choices=SEEDS)
     arguments = parser.parse_args()
-    {"train": train, "pick": pick}[arguments.command](arguments.task, Path("runs/behaviour") / arguments.task)
+    folder = Path("runs/behaviour") / f"{arguments.task}-{arguments.run}"
+    train(arguments.task, arguments.run, folder)
+    pick(arguments.task, arguments.run, folder)

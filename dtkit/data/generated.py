@@ -1,11 +1,12 @@
 """The generated arm datasets, which mirror the make-up of the paper's "All"."""
 
+from bisect import bisect
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from dtkit.data.operators import CARRY, FINISH, GRASP, WANDER, Operator, Style
+from dtkit.data.operators import WANDER, Operator, Style
 from dtkit.episodes import Episode
 from dtkit.sim.rollout import Actor, episode_seeds, roll_out
 from dtkit.sim.tasks import Task
@@ -28,15 +29,17 @@ class Fit(NamedTuple):
 
     haste: float  # added to every speed, where the way is long
     aim: float  # scales the aiming errors, where a near miss knocks the item over
-    competent: float  # the skill above which a machine knows the whole task; set so that 15-25% of them succeed
+    # The skills at which a machine has learned to reach, grasp, carry and finish. The last is set so that 15-25%
+    # succeed. More machines stall at the stage before than pass it, so that following the majority fails.
+    stages: tuple[float, float, float, float]
     steadying: float  # how far a machine's noise falls as its skill rises
     lean: float
 
 
 FITS = {
-    "lift": Fit(haste=0.0, aim=1.0, competent=0.92, steadying=0.4, lean=0.45),
-    "can": Fit(haste=0.15, aim=0.6, competent=0.6, steadying=0.6, lean=0.3),
-    "square": Fit(haste=0.15, aim=0.6, competent=0.64, steadying=0.65, lean=0.1),
+    "lift": Fit(haste=0.0, aim=1.0, stages=(0.92 / 3, 0.92 * 2 / 3, 0.92, 0.92), steadying=0.4, lean=0.45),
+    "can": Fit(haste=0.15, aim=0.6, stages=(0.1, 0.2, 0.3, 0.75), steadying=0.65, lean=0.15),
+    "square": Fit(haste=0.15, aim=0.6, stages=(0.08, 0.16, 0.24, 0.64), steadying=0.65, lean=0.1),
 }
 
 
@@ -47,8 +50,7 @@ def draw_style(task: str, quality: str, rng: np.random.Generator) -> Style:
         speed, clearance = style.speed * rng.uniform(0.8, 1.2) + fit.haste, style.clearance * rng.uniform(0.8, 1.3)
         return replace(style, speed=speed, clearance=clearance, aim=style.aim * fit.aim)
     skill = rng.uniform()
-    stages = (GRASP if task == "lift" else CARRY) + 1
-    learned = FINISH if skill > fit.competent else int(stages * skill / fit.competent)
+    learned = bisect(fit.stages, skill)
     return Style(
         speed=rng.uniform(0.05, 0.4) if learned == WANDER else rng.uniform(0.5, 1.2) + 2 * fit.haste,
         clearance=0.06,

@@ -60,7 +60,7 @@ def _weights(data: Dataset, best: Bool[np.ndarray, " episode"], emphasis: float)
     return (1 - emphasis) / lengths.sum() + emphasis * best / (max(best.sum(), 1) * lengths) + 1e-30
 
 
-def _prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Recording, Recording | None]:
+def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Recording, Recording | None]:
     """Split off whole episodes, since neighbouring steps are nearly the same, and fit the input statistics."""
     config, best = model.config, best_episodes(data)
     order = np.random.default_rng(0).permutation(np.flatnonzero(best | (config.episodes == "all")))
@@ -119,7 +119,7 @@ def train(
     with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
         torch.default_generator.manual_seed(config.seed)
         network = DecisionTransformer(config, shape_of(data), model)
-        training, held = _prepare(data, network, place)
+        training, held = prepare(data, network, place)
         identity: dict[str, Any] = {
             "config": asdict(config),
             "data": data.fingerprint,

@@ -25,7 +25,7 @@ class CompiledEnv(ArmEnv):
         self._item_geoms = set(np.flatnonzero(model.geom_bodyid == item.id).tolist())
         self._pads = {model.geom(f"gripper0_right_finger{side}_pad_collision").id for side in (1, 2)}
         self._views = (data.qpos, data.qvel, data.qfrc_bias, data.qM, data.ctrl, hand.xpos, hand.xmat.reshape(3, 3))
-        self.begin(self.world.blank)
+        self.begin(self.world.fall[0])
         self.action_space = Box(-1, 1, (7,))
         self.observation_space = Box(-np.inf, np.inf, self.read()[0].shape)
 
@@ -54,6 +54,8 @@ class CompiledEnv(ArmEnv):
         self.command_gripper(action)
         addresses = self.model._address, self.data._address
         controller.advance(*addresses, self._site, self._views, self._posture, action.clip(-1, 1), self._grip)
+        fall = self.world.fall
+        self._row = fall[min(round(self.data.time * controller.RATE), len(fall) - 1)]
 
     def read(self) -> Reading:
         hand, item = self._hand.tolist(), self._item.tolist()
@@ -61,7 +63,8 @@ class CompiledEnv(ArmEnv):
         robot = [*hand, *hand_xyz, hand_w, *self.data.qpos[7:9].tolist()]
         pairs = self.data.contact.geom.tolist()
         touching = {geom for pair in pairs if not self._item_geoms.isdisjoint(pair) for geom in pair}
-        reward, success = sensing.SCORES[self.task.name](hand, item, self._handle.tolist(), self._pads <= touching)
+        held = max([item[2], *self._row[self.world.heights].tolist()]) if self._pads <= touching else None
+        reward, success = sensing.SCORES[self.task.name](hand, item, self._handle.tolist(), held)
         observation = sensing.observe(self.task.name, robot, [*item, *item_xyz, item_w])
         return np.array(observation, dtype=np.float32), reward, success
 

@@ -15,6 +15,7 @@ from numba import njit, types
 
 from dtkit.episodes import Rows, Vector
 
+RATE = 20  # control steps a second
 SUBSTEPS = 25
 JOINTS = 7
 STIFFNESS = 150.0

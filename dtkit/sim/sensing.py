@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 
 Point = Sequence[float]
 Score = tuple[float, bool]
+Held = float | None  # the height of the highest object while the item is grasped
 
 HAND, HAND_QUAT, FINGERS = slice(0, 3), slice(3, 7), slice(7, 9)
 ITEM_POSE = {"lift": slice(9, 16), "can": slice(16, 23), "square": slice(16, 23)}
@@ -44,28 +45,28 @@ def _near(a: Point, b: Point) -> float:
     return 1 - math.tanh(10 * math.dist(a, b))
 
 
-def _carrying(grasped: bool, height: float, wanted: float) -> float:
-    return 0.5 - 0.15 * math.tanh(15 * max(wanted - height, 0)) if grasped else 0.0
+def _carrying(held: Held, wanted: float) -> float:
+    return 0.0 if held is None else 0.5 - 0.15 * math.tanh(15 * max(wanted - held, 0))
 
 
-def _lift(hand: Point, cube: Point, handle: Point, grasped: bool) -> Score:
+def _lift(hand: Point, cube: Point, handle: Point, held: Held) -> Score:
     if cube[2] > 0.84:
         return 1.0, True
-    return (_near(hand, handle) + 0.25 * grasped) / 2.25, False
+    return (_near(hand, handle) + 0.25 * (held is not None)) / 2.25, False
 
 
-def _can(hand: Point, can: Point, handle: Point, grasped: bool) -> Score:
+def _can(hand: Point, can: Point, handle: Point, held: Held) -> Score:
     above = abs(can[0] - CAN_BIN[0]) < 0.0975 and abs(can[1] - CAN_BIN[1]) < 0.1225
     if above and 0.8 < can[2] < 0.9 and _near(hand, can) < 0.6:
         return 1.0, True
-    hover = (0.5 if above else _carrying(grasped, can[2], 1.05)) + 0.2 * _near(can[:2], CAN_BIN)
+    hover = (0.5 if above else _carrying(held, 1.05)) + 0.2 * _near(can[:2], CAN_BIN)
     return max(0.1 * _near(hand, handle), hover), False
 
 
-def _square(hand: Point, nut: Point, handle: Point, grasped: bool) -> Score:
+def _square(hand: Point, nut: Point, handle: Point, held: Held) -> Score:
     if abs(nut[0] - PEG[0]) < 0.03 and abs(nut[1] - PEG[1]) < 0.03 and nut[2] < 0.87 and _near(hand, nut) < 0.6:
         return 1.0, True
-    return max(0.1 * _near(hand, handle), _carrying(grasped, nut[2], 0.995) + 0.2 * _near(nut[:2], PEG)), False
+    return max(0.1 * _near(hand, handle), _carrying(held, 0.995) + 0.2 * _near(nut[:2], PEG)), False
 
 
-SCORES: dict[str, Callable[[Point, Point, Point, bool], Score]] = {"lift": _lift, "can": _can, "square": _square}
+SCORES: dict[str, Callable[[Point, Point, Point, Held], Score]] = {"lift": _lift, "can": _can, "square": _square}

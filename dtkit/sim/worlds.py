@@ -9,13 +9,15 @@ import mujoco
 import numpy as np
 from jaxtyping import Int
 
-from dtkit.episodes import Vector
+from dtkit.episodes import Rows, Vector
 from dtkit.sim import suite
+from dtkit.sim.controller import SUBSTEPS
 from dtkit.sim.tasks import Task
 
 ITEMS = {"lift": "cube", "can": "Can", "square": "SquareNut"}
 HAND_SITE = "gripper0_right_grip_site"
 HANDLE_SITE = "SquareNut_handle_site"
+FALL_STEPS = 60
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,10 @@ class World:
 
     task: Task
     model: mujoco.MjModel
-    blank: Vector  # a state row with the arm at rest and the unused objects parked
+    # robosuite parks unused objects 10 m up, and its reward for lifting goes by the highest object of all.
+    # Their fall is the same in every episode, so it is simulated once. The first row has the arm at rest.
+    fall: Rows
+    heights: Int[np.ndarray, " parked"]  # where the parked objects' heights lie in a row
     qpos: Int[np.ndarray, " nq"]  # where the model's qpos lies in a row
     qvel: Int[np.ndarray, " nv"]
 
@@ -34,7 +39,7 @@ class World:
             env = suite.reference(self.task)
             suite.reseed(env, rng)
             position, rotation, _ = env.placement_initializer.sample()[ITEMS[self.task.name]]
-        row = self.blank.copy()
+        row = self.fall[0].copy()
         row[self.qpos[:7]] += env.robots[0].initialization_noise["magnitude"] * rng.standard_normal(7)
         row[self.qpos[9:]] = [*position, *rotation]
         if self.task.name != "lift":
@@ -71,11 +76,15 @@ def world(task: Task) -> World:
         env = suite.reference(task)
     item = ITEMS[task.name]
     full, robot = env.sim.model._model, env.robots[0]
-    blank = np.zeros(1 + full.nq + full.nv)
-    blank[1:10] = [*robot.init_qpos, *robot.gripper["right"].init_qpos]
-    for index, address in enumerate(full.jnt_qposadr[9:]):
-        blank[1 + address : 8 + address] = [10 + index, 10, 0.1, 1, 0, 0, 0]  # far away, apart, by the floor
-    joint = full.joint(f"{item}_joint0")
+    joint, data = full.joint(f"{item}_joint0"), mujoco.MjData(full)
+    data.qpos[:9] = [*robot.init_qpos, *robot.gripper["right"].init_qpos]
+    for address in full.jnt_qposadr[9:]:
+        data.qpos[address : address + 7] = [-10 if address == joint.qposadr else 10, 10, 10, 1, 0, 0, 0]
+    parked = np.setdiff1d(full.jnt_qposadr[9:], joint.qposadr)
+    fall = [np.r_[data.time, data.qpos, data.qvel]]
+    for _ in range(FALL_STEPS if len(parked) else 0):
+        mujoco.mj_step(full, data, SUBSTEPS)
+        fall.append(np.r_[data.time, data.qpos, data.qvel])
     qpos = 1 + np.r_[:9, joint.qposadr + np.arange(7)]
     qvel = 1 + full.nq + np.r_[:9, joint.dofadr + np.arange(6)]
-    return World(task, _physics_only(env, item), blank, qpos, qvel)
+    return World(task, _physics_only(env, item), np.array(fall), 3 + parked, qpos, qvel)

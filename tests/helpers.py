@@ -1,0 +1,119 @@
+"""Files and servers as the outside world makes them, with none of dtkit's own writers."""
+
+import json
+import subprocess
+import sys
+import time
+import warnings
+from dataclasses import fields
+
+import gymnasium
+import h5py
+import minari
+import numpy as np
+
+import dtkit as dt
+from dtkit.sim.suite import OBSERVATION_KEYS, robosuite
+
+FLAT_CONTROLLER = {
+    "type": "OSC_POSE", "input_max": 1, "input_min": -1, "kp": 150, "damping": 1, "impedance_mode": "fixed",
+    "output_max": [0.05, 0.05, 0.05, 0.5, 0.5, 0.5], "output_min": [-0.05, -0.05, -0.05, -0.5, -0.5, -0.5],
+    "kp_limits": [0, 300], "damping_limits": [0, 10], "position_limits": None, "orientation_limits": None,
+    "uncouple_pos_ori": True, "control_delta": True, "interpolation": None, "ramp_ratio": 0.2,
+}  # fmt: skip
+
+
+def small(**changes):
+    return dt.Config(**{"steps": 20, "width": 16, "layers": 1, "batch": 16} | changes)
+
+
+def stock(name, **settings):
+    settings = {"robots": "Panda", "reward_shaping": True, "seed": 0, "ignore_done": True} | settings
+    return robosuite().make(name, has_offscreen_renderer=False, use_camera_obs=False, **settings)
+
+
+def stock_observation(env):
+    """Brought up to date with the state, as when robomimic restores one."""
+    env.sim.forward()
+    env._update_observables(force=True)
+    seen = env._get_observations(force_update=True)
+    return {key: seen["object-state" if key == "object" else key].copy() for key in OBSERVATION_KEYS}
+
+
+def record(name, steps=8, **settings):
+    """One random episode of stock robosuite, as a demo's arrays."""
+    env, rng, rows = stock(name, **settings), np.random.default_rng(0), []
+    env.reset()
+    for _ in range(steps):
+        action = rng.uniform(-1, 1, env.action_dim)
+        row = {f"obs/{key}": value for key, value in stock_observation(env).items()}
+        row |= {"states": env.sim.get_state().flatten(), "actions": action}
+        env.step(action)
+        env.sim.forward()
+        rows.append(row | {"rewards": env.reward(action), "dones": 0})
+    return {key: np.array([row[key] for row in rows]) for key in rows[0]} | {"model_file": env.model.get_xml()}
+
+
+def flat(demo):
+    return np.hstack([demo[f"obs/{key}"] for key in OBSERVATION_KEYS])
+
+
+def write_demos(path, demos, env=None, masks=(), without=(), **settings):
+    demos = demos if isinstance(demos, dict) else {f"demo_{index}": demo for index, demo in enumerate(demos)}
+    with h5py.File(path, "w") as file:
+        data = file.create_group("data")
+        if env:
+            data.attrs["env_args"] = json.dumps({"env_name": env, "type": 1, "env_kwargs": settings})
+        for name, demo in demos.items():
+            group = data.create_group(name)
+            for key, value in demo.items():
+                if key.partition("/")[0] not in without:
+                    (group.attrs if key == "model_file" else group)[key] = value
+        for name, members in dict(masks).items():
+            file[f"mask/{name}"] = np.array(members, dtype="S")
+    return path
+
+
+def write_d4rl(path, sizes=(11, 3), **changes):
+    rng = np.random.default_rng(0)
+    arrays = {"observations": rng.normal(size=(12, sizes[0])), "actions": rng.uniform(-1, 1, (12, sizes[1]))}
+    arrays |= {"rewards": np.arange(12.0), "terminals": np.arange(12) == 3, "timeouts": np.arange(12) == 9}
+    with h5py.File(path, "w") as file:
+        file.update(arrays | changes)
+    return path
+
+
+def make_minari(name, env_id="Walker2d-v5"):
+    env, buffers = gymnasium.make(env_id), []
+    env.action_space.seed(0)
+    for seed in range(2):
+        start, actions = env.reset(seed=seed)[0], [env.action_space.sample() for _ in range(6)]
+        seen, rewards, *ends, _ = map(list, zip(*map(env.step, actions), strict=True))
+        arrays = {"observations": np.array([start, *seen]), "actions": np.array(actions), "rewards": rewards}
+        buffers.append(minari.data_collector.EpisodeBuffer(**arrays, terminations=ends[0], truncations=ends[1]))
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # about its missing authors
+        return minari.create_dataset_from_buffers(name, buffers, env)
+
+
+def assert_same(first, second):
+    assert (first.spec, len(first)) == (second.spec, len(second))
+    for one, other in zip(first, second, strict=True):
+        for field in fields(one):
+            np.testing.assert_array_equal(getattr(one, field.name), getattr(other, field.name), field.name, strict=True)
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def python(*words, **options):
+    return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def wait_for(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.05)
+    return value

@@ -1,0 +1,87 @@
+"""The real download clients, against a server on loopback."""
+
+import hashlib
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from helpers import make_minari, record, write_d4rl, write_demos
+
+import dtkit as dt
+from dtkit.data import downloads
+
+HUB = "/datasets/robomimic/robomimic_datasets/resolve/main/v1.5/lift"
+PARTS = [f"{HUB}/ph/low_dim_v15.hdf5", f"{HUB}/mh/low_dim_v15.hdf5", f"{HUB}/mg/low_dim_sparse_v15.hdf5"]
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        body = self.server.files.get(self.path)
+        self.send_response(404 if body is None else 403 if self.server.fault == "forbidden" else 200)
+        self.send_header("Content-Length", len(body or b""))
+        self.send_header("ETag", hashlib.sha256(body or b"").hexdigest())
+        self.send_header("X-Repo-Commit", "0" * 40)
+        self.end_headers()
+        return body or b""
+
+    def do_GET(self):
+        body = self.do_HEAD()
+        self.wfile.write(body[: len(body) // 2] if self.server.fault == "cut short" else body)
+
+    def log_message(self, *words):
+        pass
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("served")
+    served = dict.fromkeys(PARTS, write_demos(folder / "lift.hdf5", [record("Lift")], "Lift").read_bytes())
+    served["/hopper_medium-v2.hdf5"] = write_d4rl(folder / "hopper.hdf5").read_bytes()
+    for path in make_minari("served/medium-v0", "Hopper-v5").storage.data_path.iterdir():
+        served[f"/datasets/farama-minari/mujoco/resolve/main/hopper/medium-v0/data/{path.name}"] = path.read_bytes()
+    return served
+
+
+@pytest.fixture
+def server(files, empty_cache, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.files, server.fault, address = files.copy(), None, f"http://127.0.0.1:{server.server_port}"
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("no_proxy", "127.0.0.1")
+        monkeypatch.setattr(downloads, "D4RL_URL", address)
+        monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the clients' retries
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.shutdown()
+
+
+NAMES = {"robomimic/lift-all": 3, "d4rl/hopper-medium-v2": 2, "minari/mujoco/hopper/medium-v0": 2}
+
+
+@pytest.mark.parametrize("fault", ["forbidden", "cut short"])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_failed_download_says_what_to_do_and_is_not_trusted_later(server, name, fault):
+    server.fault = fault
+    with pytest.raises(dt.DtkitError, match=r"(?s)put that file at .*generated (lift|hopper)-mixed"):
+        dt.load(name)
+    server.fault = None
+    assert len(dt.load(name)) == NAMES[name]
+    server.files.clear()
+    assert len(dt.load(name)) == NAMES[name]
+
+
+def test_all_needs_every_part_and_takes_one_put_in_place_by_hand(server):
+    missing = server.files.pop(PARTS[2])
+    with pytest.raises(dt.DtkitError, match="mg/low_dim_sparse_v15") as refusal:
+        dt.load("robomimic/lift-all")
+    with open(str(refusal.value).partition("put that file at ")[2].partition(", or use")[0], "wb") as file:
+        file.write(missing)
+    data = dt.load("robomimic/lift-all")
+    assert [each.quality for each in data] == ["proficient", "multi-operator", "machine"]
+    assert {each.origin for each in data} == {"robomimic"}
+
+
+def test_an_unknown_name_lists_the_known_ones():
+    with pytest.raises(dt.DtkitError, match=r"lift-mixed.*robomimic/square-mh"):
+        dt.load("robomimic/square-mg")

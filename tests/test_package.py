@@ -1,0 +1,61 @@
+"""The shape of the library, and what it does on a full disk."""
+
+import re
+from pathlib import Path
+
+import pytest
+from helpers import python
+
+import dtkit as dt
+
+PACKAGE = Path(dt.__file__).parent
+LAYERS = ["sim", "data", "learn", "experiments", "present"]
+
+
+def test_importing_is_silent_and_loads_nothing_heavy():
+    done = python("-c", "import sys, dtkit; assert not {'torch', 'numpy', 'mujoco'} & set(sys.modules)")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_the_lower_layers_are_silent_and_need_no_notebook_tools():
+    blocked = "import sys; sys.modules.update(plotly=None, ipywidgets=None, papermill=None)"
+    done = python("-c", f"{blocked}; import dtkit as dt; dt.train, dt.evaluate, dt.load; dt.make_env('lift').reset()")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+
+
+def test_imports_point_down():
+    for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("__*")):
+        allowed = LAYERS[: LAYERS.index(path.parent.name) + 1] if path.parent.name in LAYERS else []
+        assert set(re.findall(r"(?:from|import) dtkit\.(\w+)", path.read_text())) & set(LAYERS) <= set(allowed), path
+
+
+@pytest.mark.parametrize("name", dt.__all__)
+def test_every_public_name_is_in_the_manual(name):
+    assert getattr(dt, name).__name__ == name
+    assert f"`{name}" in (PACKAGE.parent / "docs" / "api.md").read_text()
+
+
+def test_a_full_disk_leaves_nothing_half_written(toy, tmp_path, empty_cache):
+    script = """
+import resource, signal, sys, pytest, dtkit as dt
+from pathlib import Path
+from dtkit.files import write_text
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
+data = dt.load("toy.hdf5")  # its cache entry does not fit, which costs only time
+for write in (
+    lambda: data.save("copy.hdf5"),
+    lambda: dt.load("hopper-mixed", scale=0.001),
+    lambda: dt.train(data, dt.Config(steps=2), "run"),
+    lambda: write_text("report.html", "new" * 9000),
+):
+    with pytest.raises(dt.DtkitError, match="free space"):
+        write()
+"""
+    toy.save(tmp_path / "toy.hdf5")
+    (tmp_path / "report.html").write_text("old")
+    done = python("-B", "-c", script, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    left = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size}
+    assert left == {"toy.hdf5", "report.html", "run.json"} and (tmp_path / "report.html").read_text() == "old"
+    assert dt.train(toy, dt.Config(steps=2), tmp_path / "run").step == 2

@@ -1,0 +1,103 @@
+import pandas as pd
+import pytest
+from helpers import snapshot
+
+import dtkit as dt
+from dtkit.experiments.plans import builtin_names, read_study
+from dtkit.experiments.studies import read_tables
+from dtkit.present import study_views
+from dtkit.present.cli import main
+
+STUDY = """\
+datasets: [lift-mixed]
+scale: 0.006
+seeds: [0, 1]
+episodes: 2
+horizon: 4
+config: {steps: 4, width: 16, layers: 1, batch: 8, learning_rate: 1e-3}
+methods:
+  "=<b>DT</b>": {sweep: true, evaluations: 2}
+"""
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "mine.yaml"
+
+
+def test_a_study_survives_a_failure_skips_what_is_done_and_draws(path, tmp_path, capsys, monkeypatch):
+    views = "".join(
+        f"  {kind}: {{kind: {kind}, dataset: lift-mixed, methods: {{'=<b>DT</b>': [94, 421]}}}}\n"
+        for kind in ("table", "training", "loss", "sweep")
+    )
+    path.write_text(STUDY + "  Broken: {learning_rate: 1e15}\nviews:\n" + views)
+    command = ["study", str(path), "--out", str(folder := tmp_path / "out")]
+    assert main(command) == 1
+    assert "2 of 4 cells failed" in capsys.readouterr().err
+    first = read_tables(folder)[1]
+    assert first["results"].error.isna().tolist() == [True, True, False, False]
+    assert first["results"].method[0] == "=<b>DT</b>" and ",=<b>" not in (folder / "results.csv").read_text()
+
+    shown = []
+    monkeypatch.setattr(study_views, "display", lambda *things: shown.extend(things))
+    study_views.show_study(folder)
+    html = "".join(thing.data for thing in shown if isinstance(thing.data, str))
+    assert "94%, 421" in html and "generated, 13 mixed episodes" in html and "<b>" not in html
+    assert sum(not isinstance(thing.data, str) for thing in shown) == 4
+
+    stamps = {each: each.stat().st_mtime_ns for each in folder.glob("*/[!.]*")}
+    path.write_text(STUDY)
+    assert main(command) == 0
+    assert {each: each.stat().st_mtime_ns for each in stamps} == stamps
+    pd.testing.assert_frame_equal(read_tables(folder)[1]["episodes"], first["episodes"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("seeds:", "seed:", "Choose from: .*seeds"),
+        ("[lift-mixed]", "[lift-mix]", "lift-mixed, can-mixed"),
+        ("sweep: true", "preset: paper", "paper-small, paper-large"),
+        ("sweep: true", "contxt: 3", "context"),
+        ("sweep: true", "head: flow", "gmm, gaussian, mse"),
+        ("sweep: true", "quality: expert", "machine, okay"),
+        ("[0, 1]", "0, 1", "brackets"),
+        ("[0, 1]", "[0, 0]", "different"),
+        ("scale: 0.006", "scale: 0,006", "scale"),
+        ("episodes: 2", "episodes: 2\nepisodes: 3", "appears twice"),
+        ("episodes: 2", "episodes: !!python/name:os.getcwd", "cannot be read as YAML"),
+        ("episodes: 2", "episodes: 2\n" + "#" * 2**20, "limit"),
+    ],
+    ids=range(12),
+)
+def test_mistakes_are_reported_before_anything_trains(path, old, new, cause, capsys):
+    path.write_text(STUDY.replace(old, new))
+    assert main(["study", str(path), "--out", str(path.parent / "out")]) == 1
+    assert pd.Series(capsys.readouterr().err).str.contains(cause).item()
+    assert list(snapshot(path.parent)) == [path]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_saved_on_windows_reads_the_same(path, encoding):
+    path.write_text(STUDY)
+    clean = read_study(path)
+    path.write_text(STUDY, encoding, newline="\r\n")
+    assert read_study(path) == clean
+
+
+@pytest.mark.parametrize("name", builtin_names())
+def test_every_method_of_a_built_in_study_is_drawn(name):
+    study = read_study(name)
+    drawn = {(view["dataset"], method) for view in study.views.values() for method in view["methods"]}
+    assert {(cell.dataset, cell.method) for cell in study.cells} == drawn
+
+
+def test_the_paper_study_has_the_papers_budget_and_the_quick_one_its_rows():
+    paper, quick = read_study("paper"), read_study("paper-quick")
+    assert {(cell.config.steps, cell.horizon) for cell in paper.cells} == {(100_000, 500)}
+    assert [cell.key for cell in paper.cells if cell.seed == 0] == [cell.key for cell in quick.cells]
+    assert len(paper.cells) == 3 * len(quick.cells)
+    official = {cell.dataset for cell in read_study("paper", official=True).cells}
+    assert official == {"robomimic/lift-all", "robomimic/can-all"}
+    with pytest.raises(dt.DtkitError, match="paper-quick"):
+        read_study("papers")
