@@ -29,17 +29,18 @@ class Fit(NamedTuple):
 
     haste: float  # added to every speed, where the way is long
     aim: float  # scales the aiming errors, where a near miss knocks the item over
-    # The skills at which a machine has learned to reach, grasp, carry and finish. The last is set so that 15-25%
-    # succeed. More machines stall at the stage before than pass it, so that following the majority fails.
+    # The skills at which a machine has learned to reach, grasp, carry and finish. The last sets how many succeed.
     stages: tuple[float, float, float, float]
     steadying: float  # how far a machine's noise falls as its skill rises
-    lean: float
+    # Checkpoints of one learner share its quirks, and that is what draws plain BC away from the good episodes.
+    lean: float = 0.0
+    fist: bool = False
 
 
 FITS = {
     "lift": Fit(haste=0.0, aim=1.0, stages=(0.92 / 3, 0.92 * 2 / 3, 0.92, 0.92), steadying=0.4, lean=0.45),
-    "can": Fit(haste=0.15, aim=0.6, stages=(0.1, 0.2, 0.3, 0.75), steadying=0.65, lean=0.15),
-    "square": Fit(haste=0.15, aim=0.6, stages=(0.08, 0.16, 0.24, 0.64), steadying=0.65, lean=0.1),
+    "can": Fit(haste=0.15, aim=0.6, stages=(0.15, 0.5, 0.6, 0.69), steadying=0.65, fist=True),
+    "square": Fit(haste=0.15, aim=0.6, stages=(0.12, 0.45, 0.52, 0.58), steadying=0.65, fist=True),
 }
 
 
@@ -56,8 +57,8 @@ def draw_style(task: str, quality: str, rng: np.random.Generator) -> Style:
         clearance=0.06,
         aim=(0.014 - 0.01 * skill) * fit.aim,
         jitter=0.8 - fit.steadying * skill,
-        # Checkpoints of one learner share its quirks, and that is what draws plain BC away from the good episodes.
         lean=rng.normal(fit.lean, 0.1),
+        fist=fit.fist,
         learned=learned,
     )
 

@@ -27,6 +27,7 @@ class Style:
     drift: float = 0.0  # deviation of slow noise on actions
     jitter: float = 0.0  # deviation of white noise
     lean: float = 0.0  # a steady pitch of the wrist, as a share of the controller's limit
+    fist: bool = False  # travels with the gripper shut, and opens it only above the item
     learned: int = FINISH
 
 
@@ -96,9 +97,11 @@ class Operator:
 
         if style.learned == REACH:
             self.grip = SHUT
-            yield from self._stay(at(0.03))
-        self.grip = OPEN
+            yield from self._stay(at(style.clearance if style.fist else 0.03))
+        self.grip = SHUT if style.fist else OPEN
         yield from self._go(at(style.clearance), 0.025, 0.25)
+        self.grip = OPEN
+        yield from self._stay(at(style.clearance), 6 * style.fist)
         yield from self._go(at(-0.005), 0.012)
         self.grip, place = SHUT, at(-0.005)()[0]
         yield from self._stay(lambda: (place, yaw), round(6 + 2 / style.speed))

@@ -21,12 +21,12 @@ def learning_rate(config: Config, step: int) -> float:
 class Stepper:
     """On CUDA, sampling, the bf16 forward and backward passes, clipping and AdamW replay as one graph."""
 
-    def __init__(self, model: DecisionTransformer, recording: Recording, fast: bool = True) -> None:
+    def __init__(self, model: DecisionTransformer, recording: Recording) -> None:
         self.model, self.recording, self.config = model, recording, model.config
         self.device = recording.actions.device
         cuda = self.device.type == "cuda"
-        self.bf16 = fast and cuda and torch.cuda.is_bf16_supported(including_emulation=False)
-        self.graphed = fast and cuda and not model.own  # a user's module may do what a graph cannot capture
+        self.bf16 = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.graphed = cuda and not model.own  # a user's module may do what a graph cannot capture
         self.graph: torch.cuda.CUDAGraph | None = None
         self.rate = torch.zeros((), device=self.device)
         self.total = torch.zeros((), device=self.device)  # of the losses since it was last zeroed

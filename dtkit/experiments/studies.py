@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import logging
+import socket
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -54,8 +55,11 @@ def _on_ray(folder: Path, address: str, per_gpu: int) -> Iterator[Submit]:
     import ray
 
     try:
+        host, _, port = address.removeprefix("ray://").rpartition(":")
+        if host:  # Ray itself would keep trying a wrong address for ten minutes
+            socket.create_connection((host.strip("[]"), int(port)), 10).close()
         ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except (ConnectionError, ValueError) as error:
+    except (OSError, ValueError) as error:
         raise DtkitError(f"Could not reach a Ray cluster at {address}: {error}") from error
     try:
         has = ray.cluster_resources()

@@ -35,7 +35,7 @@ class Scrubber(ipywidgets.VBox):
             slider.value, min=slider.min, max=slider.max, step=slider.step, description=label
         )
         number.style.description_width = "initial"
-        ipywidgets.link((slider, "value"), (number, "value"))
+        ipywidgets.jslink((slider, "value"), (number, "value"))  # in the browser, so a busy kernel delays nothing
         self.status, self.view = ipywidgets.Label(), ipywidgets.HTML()
         row = ipywidgets.HBox([number, *controls, self.status])
         super().__init__(

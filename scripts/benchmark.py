@@ -1,0 +1,201 @@
+"""Speeds, each beside its plain counterpart in the same run. Use an idle machine.
+
+python scripts/benchmark.py                   # env, training, evaluation, slider and load
+python scripts/benchmark.py env training      # some of them
+python scripts/benchmark.py run               # a whole run of the paper's large model, meant for a GPU
+"""
+
+import argparse
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import loky
+import mujoco
+import numpy as np
+import torch
+
+import dtkit as dt
+from dtkit.experiments import runs, training
+from dtkit.experiments.stepper import Stepper
+from dtkit.learn.model import DecisionTransformer
+from dtkit.learn.windows import Batch, Recording, Steps
+from dtkit.machine import describe_machine
+from dtkit.sim import suite
+from dtkit.sim.controller import SUBSTEPS
+from dtkit.sim.tasks import ARMS, find_task
+
+SCALE = 1 / 3  # the quick budget's, so that `make report` and this share their data and policy
+
+
+def seconds(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def compare(label: str, ours: float, theirs: float, unit: str, note: str = "") -> None:
+    print(f"{label}: {ours:.2f} {unit} against {theirs:.2f} {unit}, {theirs / ours:.1f} times faster{note}", flush=True)
+
+
+def data_of(task: str, scale: float = SCALE) -> dt.Dataset:
+    return dt.relabel(dt.load(f"{task}-mixed", scale=scale), dt.SuccessBonus())
+
+
+def replay(env: Any, actions: np.ndarray) -> float:
+    return 1000 * seconds(lambda: [env.step(action) for action in actions]) / len(actions)
+
+
+def env() -> None:
+    """A whole step with its observation and reward, on one core, along a scripted episode with a grasp."""
+    for task in ARMS:
+        episode = dt.load(f"{task}-mixed", scale=0.006)[0]
+        ours, theirs, times = dt.make_env(task), suite.make(find_task(task), hard_reset=False), []
+        for _ in range(5):
+            ours.reset(options={"state": episode.states[0]})
+            theirs.reset()
+            theirs.sim.set_state_from_flattened(episode.states[0])
+            theirs.sim.forward()
+            times.append([replay(each, episode.actions) for each in (ours, theirs)])
+        compare(f"{task} step", *np.median(times, 0), "ms")
+
+
+class Windows(torch.utils.data.Dataset):
+    """The usual way: each window is sliced on the host, and a DataLoader stacks them."""
+
+    def __init__(self, recording: Recording, context: int) -> None:
+        self.parts, self.context = [part.cpu() for part in (*recording.tape, recording.actions)], context
+
+    def __len__(self) -> int:
+        return len(self.parts[0]) - self.context
+
+    def __getitem__(self, index: int) -> list[torch.Tensor]:
+        return [part[index : index + self.context] for part in self.parts]
+
+
+def training_step(data: dt.Dataset, preset: str) -> None:
+    device, config = runs.choose_device(None), dt.Config.preset(preset)
+    model, plain = (DecisionTransformer(config, training.shape_of(data)) for _ in range(2))
+    stepper = Stepper(model, training.prepare(data, model, device)[0])
+    windows = Windows(training.prepare(data, plain, device)[0], config.context)
+    sampler = torch.utils.data.RandomSampler(windows, replacement=True, num_samples=10**9)
+    batches = iter(torch.utils.data.DataLoader(windows, config.batch, sampler=sampler))
+    optimiser = torch.optim.AdamW(plain.parameters(), config.learning_rate, weight_decay=config.weight_decay)
+
+    def plain_step(step: int) -> float:
+        *window, actions = (part.to(device) for part in next(batches))
+        loss, _ = plain.losses(Batch(Steps(*window), actions[:, :, None], torch.ones_like(window[3][..., None]).bool()))
+        optimiser.zero_grad()
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(plain.parameters(), config.clip)
+        optimiser.step()
+        return loss.item()
+
+    steps = 200 if device.type == "cuda" else 4
+
+    def timed(take: Callable[[int], object]) -> float:
+        return 1000 * seconds(lambda: [take(step) for step in range(steps)]) / steps
+
+    times = [[timed(stepper), timed(plain_step)] for _ in range(6)]
+    compare(f"{preset} training step on {device.type}", *np.median(times[1:], 0), "ms")
+
+
+def training_steps() -> None:
+    for preset in ("paper-small", "paper-large"):
+        training_step(data_of("lift"), preset)
+
+
+def stock_episodes(run: Path, seed: int, episodes: int) -> tuple[int, float]:
+    """The paper's way, with robosuite's own step, reset and observations. Returns the steps and their seconds."""
+    torch.set_num_threads(1)
+    policy, steps = dt.load_policy(run, device="cpu"), 0
+    env, start = suite.make(policy.spec, seed=seed), time.perf_counter()
+    for _ in range(episodes):
+        seen, reward = env.reset(), 0.0
+        policy.reset()
+        for _ in range(policy.spec.horizon):
+            parts = [seen["object-state" if key == "object" else key] for key in suite.OBSERVATION_KEYS]
+            seen, reward, *_ = env.step(policy.act(np.concatenate(parts), reward))
+            steps += 1
+            if env._check_success():
+                break
+    return steps, time.perf_counter() - start
+
+
+def physics_seconds(data: dt.Dataset) -> float:
+    """Bare `mj_step` calls from each state of these episodes, on one core."""
+    env, total = dt.make_env(data.spec), 0.0
+    spare = mujoco.MjData(env.model)
+    for episode in data:
+        env.reset(seed=episode.seed)
+        for action in episode.actions:
+            env.step(action)
+            mujoco.mj_copyData(spare, env.model, env.data)
+            total += seconds(lambda: mujoco.mj_step(env.model, spare, SUBSTEPS))
+    return total
+
+
+def evaluation_of(task: str) -> None:
+    policy, cores = dt.train(data_of(task)), loky.cpu_count()
+    sample = dt.evaluate(policy, episodes=10).episodes
+    results = []
+    ours = seconds(lambda: results.append(dt.evaluate(policy, episodes=100)))
+    steps = sum(map(len, results[0].episodes))
+    share = physics_seconds(sample) / sum(map(len, sample)) * steps / (ours * cores)
+    with loky.ProcessPoolExecutor(cores) as pool:
+        shares = [len(part) for part in np.array_split(range(100), cores)]
+        counts, times = zip(*pool.map(stock_episodes, [policy.run] * cores, range(cores), shares), strict=True)
+    note = f" ({steps} steps against {sum(counts)}; {share:.0%} of the cores' time inside MuJoCo)"
+    compare(f"{task}, 100 episodes", ours, max(times), "s", note)
+
+
+def evaluation() -> None:
+    """Start-up is left out on both sides: importing, and building the first environment."""
+    for task in ("lift", "can"):
+        evaluation_of(task)
+
+
+def slider() -> None:
+    policy = dt.train(data_of("lift"))
+    control = dt.slider(policy).slider
+    targets = np.linspace(control.min, control.max, 12).round()
+    new, seen = ([seconds(lambda t=t: setattr(control, "value", t)) for t in targets] for _ in range(2))
+    print(f"slider: a new position {statistics.median(new):.2f} s (worst {max(new):.2f}), a seen one {max(seen):.3f} s")
+
+
+def load() -> None:
+    """Files of Can-sized episodes, in a cache of their own."""
+    episode = dt.load("can-mixed", scale=0.006)[-1:]
+    for count in (440, 4400):
+        with tempfile.TemporaryDirectory() as folder:
+            path = replace(episode, episodes=episode.episodes * count).save(Path(folder) / "can.hdf5")
+            before, os.environ["DTKIT_CACHE"] = os.environ.get("DTKIT_CACHE", ""), folder
+            first, second = (seconds(lambda path=path: dt.load(path)) for _ in range(2))
+            os.environ["DTKIT_CACHE"] = before
+        print(f"load {count} episodes: {first:.2f} s, then {second:.2f} s", flush=True)
+
+
+def run() -> None:
+    data, config = data_of("can", 1), dt.Config.preset("paper-large", context=3)
+    with tempfile.TemporaryDirectory() as folder:
+        taken = seconds(lambda: dt.train(data, config, folder, evaluations=10, evaluation_episodes=100, horizon=500))
+    print(f"large DT-3 on can-mixed, 100,000 steps and ten evaluations of 100 episodes: {taken:.0f} s")
+
+
+if __name__ == "__main__":
+    parts = {"env": env, "training": training_steps, "evaluation": evaluation, "slider": slider, "load": load}
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("parts", nargs="*", default=list(parts), metavar="part", help=", ".join([*parts, "run"]))
+    chosen = parser.parse_args().parts
+    if unknown := set(chosen) - {*parts, "run"}:
+        parser.error(f"unknown part {unknown.pop()}")
+    print(describe_machine())
+    for name in chosen:
+        (parts | {"run": run})[name]()

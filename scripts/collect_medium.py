@@ -1,0 +1,55 @@
+"""Record a million steps with the policy that one of D4RL's medium-v2 files carries.
+
+python scripts/collect_medium.py hopper_medium-v2.hdf5 runs/data/hopper-medium.hdf5
+
+The result follows D4RL's recipe but is not D4RL's data: today's physics differs, and the policy scores less in it.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+import dtkit as dt
+from dtkit.sim.rollout import Actor, episode_seeds, roll_out
+
+STEPS = 1_000_000
+
+
+def collect(source: Path) -> dt.Dataset:
+    task = dt.load(source).spec
+    with h5py.File(source) as file:
+        stored = file["metadata/policy"]
+        names = ("fc0", "fc1", "last_fc", "last_fc_log_std")
+        layers = {name: (stored[name]["weight"][()].T, stored[name]["bias"][()]) for name in names}
+    rng = np.random.default_rng(0)
+
+    def layer(name: str, inputs: np.ndarray) -> np.ndarray:
+        return inputs @ layers[name][0] + layers[name][1]
+
+    def actor_for(wave: slice) -> Actor:
+        def act(live: np.ndarray, seen: np.ndarray, dense: np.ndarray) -> np.ndarray:
+            hidden = layer("fc1", layer("fc0", seen).clip(min=0)).clip(min=0)
+            deviation = np.exp(layer("last_fc_log_std", hidden).clip(-20, 2))
+            return np.tanh(rng.normal(layer("last_fc", hidden), deviation)).astype(np.float32)
+
+        return act
+
+    episodes: list[dt.Episode] = []
+    while sum(map(len, episodes)) < STEPS:
+        episodes += roll_out(task, actor_for, episode_seeds("generation", len(episodes), 128), label="Recording")
+    kept = episodes[: np.searchsorted(np.cumsum([*map(len, episodes)]), STEPS) + 1]
+    labels = {"quality": "medium", "origin": "generated", "source": f"{task.name}-medium"}
+    return dt.Dataset([replace(each, name=f"demo_{n}", **labels) for n, each in enumerate(kept)], task)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("source", type=Path)
+    parser.add_argument("out", type=Path)
+    arguments = parser.parse_args()
+    data = collect(arguments.source)
+    data.save(arguments.out)
+    print(f"{data}, mean return {data.returns.mean():.0f}")
