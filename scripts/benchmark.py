@@ -91,7 +91,7 @@ def training_step(data: dt.Dataset, preset: str) -> None:
 
     def plain_step(step: int) -> float:
         *window, actions = (part.to(device) for part in next(batches))
-        loss, _ = plain.losses(Batch(Steps(*window), actions[:, :, None], torch.ones_like(window[3][..., None]).bool()))
+        loss = plain.loss(Batch(Steps(*window), actions[:, :, None], torch.ones_like(window[3][..., None]).bool()))
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(plain.parameters(), config.clip)

@@ -38,10 +38,6 @@ def recording(policy):
     return Recording(episodes, np.ones(2), policy.model.features.shape.choices, CPU)
 
 
-def hidden(model, window):
-    return model(window, model.features.observations(window), model.features.pace(window))
-
-
 def scrambled(window, first):
     parts = [part.clone() for part in window]
     for part in parts[:3]:
@@ -51,11 +47,11 @@ def scrambled(window, first):
 
 def test_the_future_changes_nothing_and_the_past_does(policy):
     window, _ = cut(recording(policy).tape, torch.tensor([5]), CONTEXT)
-    before = hidden(policy.model, window)
+    before = policy.model(window)
     for first in range(1, CONTEXT):
-        assert torch.equal(hidden(policy.model, scrambled(window, first))[:, :first], before[:, :first])
+        assert torch.equal(policy.model(scrambled(window, first))[:, :first], before[:, :first])
     window.observation[:, 0] += 1
-    assert not torch.equal(hidden(policy.model, window)[:, -1], before[:, -1])
+    assert not torch.equal(policy.model(window)[:, -1], before[:, -1])
 
 
 def test_padding_changes_neither_action_nor_loss(policy):
@@ -63,7 +59,7 @@ def test_padding_changes_neither_action_nor_loss(policy):
     assert batch.mask[0, :, 0].tolist() == [True, True, False, False]
     other = Batch(scrambled(batch.window, 2), torch.where(batch.mask[..., None], batch.actions, 0.3), batch.mask)
     assert torch.equal(policy.model.act(other.window), policy.model.act(batch.window))
-    assert policy.model.losses(other) == policy.model.losses(batch)
+    assert policy.model.loss(other) == policy.model.loss(batch)
 
 
 def test_a_rollout_sees_what_training_would(policy, monkeypatch):

@@ -39,12 +39,12 @@ class Stepper:
     def _step(self) -> None:
         batch = self.recording.sample(self.config.batch, self.config.context, self.config.chunk)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            action_loss, reach_loss = self.model.losses(batch)
+            loss = self.model.loss(batch)
         self.optimiser.zero_grad()
-        (action_loss + reach_loss).backward()
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
         self.optimiser.step()
-        self.total += action_loss.detach()
+        self.total += loss.detach()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         """Capturing needs a few real steps first. They are undone, so that they are no part of the run."""

@@ -78,7 +78,7 @@ def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> 
 @torch.no_grad()
 def _held_out_loss(model: DecisionTransformer, held: Recording) -> float:
     quantiles = torch.linspace(0, 1, HELD_OUT_WINDOWS + 2, dtype=torch.float64, device=held.actions.device)[1:-1]
-    return float(model.eval().losses(held.at(quantiles, model.config.context, model.config.chunk))[0])
+    return float(model.eval().loss(held.at(quantiles, model.config.context, model.config.chunk)))
 
 
 def _evenly(steps: int, times: int) -> set[int]:

@@ -31,18 +31,16 @@ class Config:
     # Inputs
     context: int = _number(1, 1, 1000, whole=True)
     tokens: str = _choice("joint", "joint", "separate")
-    target_percentile: float = _number(None, 0, 100)
+    target_percentile: float = _number(99.0, 0, 100)
     use_return: bool = _choice(True, True, False)
     use_action: bool = _choice(False, True, False)
     use_pace: bool = _choice(True, True, False)
     use_rotations: bool = _choice(True, True, False)
-    reachable: bool = _choice(None, True, False)
     pace_noise: float = _number(None, 0)
-    observation_noise: float = _number(None, 0)
 
     # Network
     layers: int = _number(3, 1, whole=True)
-    width: int = _number(None, 1, whole=True)
+    width: int = _number(96, 1, whole=True)
     heads: int = _number(4, 1, whole=True)
     dropout: float = _number(0.0, 0, 0.9)
 
@@ -54,9 +52,9 @@ class Config:
     execute: int = _number(None, 1, 1000, whole=True)
 
     # Optimiser
-    batch: int = _number(256, 1, whole=True)
+    batch: int = _number(128, 1, whole=True)
     learning_rate: float = _number(2e-3, 1e-12)
-    weight_decay: float = _number(1e-4, 0)
+    weight_decay: float = _number(None, 0)
     warmup: int = _number(2000, 0, whole=True)
     decay: bool = _choice(True, True, False)
     clip: float = _number(1.0, 1e-12)
@@ -78,7 +76,7 @@ class Config:
                     raise DtkitError(f"{spec.name} must be {wanted} {limits}, not {value!r}.")
                 value = int(number) if kind is Integral else float(number)
             object.__setattr__(self, spec.name, value)  # plain types, so that equal configs are stored alike
-        if self.width and self.width % self.heads:
+        if self.width % self.heads:
             raise DtkitError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
         if self.chunk and self.execute and self.execute > self.chunk:
             raise DtkitError(f"execute ({self.execute}) cannot exceed chunk ({self.chunk}).")
@@ -100,32 +98,28 @@ class Config:
 
 # By kind of task, then by name. docs/recipe.md gives the reasons.
 RECIPES: dict[str, dict[str, Any]] = {
-    "goal": dict(
-        steps=6000, width=96, head="gmm", chunk=8, execute=4, emphasis=0.75, reachable=True,
-        target_percentile=95, pace_noise=0.1, observation_noise=0.02,
-    ),
-    "endless": dict(
-        steps=10_000, width=96, head="mse", chunk=1, execute=1, emphasis=0.3, reachable=False,
-        target_percentile=99, pace_noise=0.05, observation_noise=0.0,
-    ),
-}  # fmt: skip
+    "goal": dict(steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5),
+    "endless": dict(steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4),
+    "square": dict(steps=16_000),
+}
 
 # Without anything that dtkit adds to the paper.
 _PLAIN = dict(
-    emphasis=0, use_pace=False, use_rotations=False, reachable=False, pace_noise=0, observation_noise=0,
-    target_percentile=95, chunk=1, execute=1, min_deviation=math.exp(-5),
+    emphasis=0, use_pace=False, use_rotations=False, pace_noise=0, target_percentile=95, chunk=1, execute=1,
+    min_deviation=math.exp(-5),
 )  # fmt: skip
 # Section III of the paper. Where it is silent, the defaults of its released code.
 _PAPER = _PLAIN | dict(
-    steps=100_000, context=3, use_action=True, head="gmm", dropout=0.05, learning_rate=5e-4, decay=False, clip=5
-)
+    steps=100_000, context=3, use_action=True, head="gmm", dropout=0.05, batch=256, learning_rate=5e-4,
+    weight_decay=1e-4, decay=False, clip=5,
+)  # fmt: skip
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
     "paper-small": _PAPER | dict(layers=3, width=200),
     "paper-large": _PAPER | dict(layers=4, width=512),
     "original": _PLAIN | dict(
         steps=100_000, context=20, tokens="separate", use_action=True, head="mse", layers=3, width=128, heads=1,
-        dropout=0.1, batch=64, learning_rate=1e-4, warmup=10_000, decay=False, clip=0.25,
+        dropout=0.1, batch=64, learning_rate=1e-4, weight_decay=1e-4, warmup=10_000, decay=False, clip=0.25,
     ),
     # The baselines keep the default's size and optimiser, so that their budget is equal.
     "bc": _PLAIN | dict(use_return=False, head="gaussian"),

@@ -10,17 +10,14 @@ from torch.nn import functional
 
 from dtkit.errors import DtkitError
 from dtkit.learn.config import Config
-from dtkit.learn.features import Features, Shape
+from dtkit.learn.features import Features, Inputs, Shape
 from dtkit.learn.heads import build_head, two_layers
 from dtkit.learn.windows import Batch, Steps, real_steps
 
-Inputs = Float[Tensor, "batch context size"]
 Tokens = Float[Tensor, "batch token width"]
 Parts = nn.Module | Sequence[nn.Module]
 # A user's backbone, head or both, or a function that builds them from the config and the size of an action.
 OwnModel = Parts | Callable[[Config, int], Parts]
-
-REACH_QUANTILE = 0.9
 
 
 class JointTokens(nn.Module):
@@ -100,37 +97,20 @@ class DecisionTransformer(nn.Module):
         self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
         self.norm = nn.LayerNorm(config.width)
         self.head = parts.get("head") or build_head(config, shape)
-        # The best pace that the data shows from a state. Asking for more would leave the data.
-        self.reach = two_layers(sizes[1], config.width, 1) if config.reachable and self.features.paced else None
 
-    def forward(self, window: Steps, states: Inputs, pace: Float[Tensor, "batch context"]) -> Tokens:
+    def forward(self, window: Steps) -> Float[Tensor, "batch context width"]:
         """One feature vector a step, which has seen only that step and those before."""
-        features = self.features
-        tokens = self.tokens(features.returns(window, pace), states, features.previous(window), window.time)
+        tokens = self.tokens(*self.features(window), window.time)
         return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
 
-    def losses(self, batch: Batch) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
-        """The mean loss of an action, and that of the reachable pace."""
-        window, features = batch.window, self.features
-        states, pace = features.observations(window), features.pace(window)
-        reach_loss = pace.new_zeros(())
-        if self.reach is not None:
-            gap = pace - self.reach(states)[..., 0]
-            counted = real_steps(window) & features.aims_to_succeed(window)
-            reach_loss = (gap * (REACH_QUANTILE - 1.0 * (gap < 0)) * counted).mean()
-        if self.training:  # an exact return identifies an episode, which the model would then memorise
-            states = states + self.config.observation_noise * torch.randn_like(states)
-            pace = pace + self.config.pace_noise * torch.randn_like(pace[:, :1])
-        hidden = self(window, states, pace)
-        losses = self.head.loss(hidden, features.action(batch.actions), batch.mask)  # type: ignore[operator]
-        return (losses * batch.mask[..., 0]).sum() / batch.mask.sum(), reach_loss
+    def loss(self, batch: Batch) -> Float[Tensor, ""]:
+        """The mean loss of an action."""
+        actions = self.features.action(batch.actions)
+        losses = self.head.loss(self(batch.window), actions, batch.mask)  # type: ignore[operator]
+        return (losses * batch.mask[..., 0]).sum() / batch.mask.sum()
 
     def act(self, window: Steps) -> Float[Tensor, "batch chunk action"]:
         """The actions that follow each window's last real step, in the data's units."""
-        states, pace = self.features.observations(window), self.features.pace(window)
-        if self.reach is not None:
-            pace = torch.minimum(pace, self.reach(states)[..., 0])
         last = real_steps(window).sum(1) - 1
-        hidden = self(window, states, pace).take_along_dim(last[:, None, None], 1)[:, 0]
-        actions = self.head.act(hidden)  # type: ignore[operator]
+        actions = self.head.act(self(window).take_along_dim(last[:, None, None], 1)[:, 0])  # type: ignore[operator]
         return actions if self.features.shape.discrete else self.features.unscaled(actions)

@@ -52,7 +52,7 @@ class Policy:
 
     @property
     def default_target(self) -> float:
-        """A percentile of the data's returns: on the arms the paper's, the 95th."""
+        """A percentile of the data's returns: the 95th in the paper's presets."""
         return float(np.percentile(self.returns, self.config.target_percentile))
 
     @property
