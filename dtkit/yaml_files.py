@@ -33,4 +33,6 @@ def read_yaml(path: Path) -> Any:
         with path.open("rb") as file:
             return yaml.load(file, _Loader)
     except (OSError, yaml.YAMLError) as error:
-        raise DtkitError(f"{path} cannot be read as YAML in UTF-8: {error}") from error
+        raise DtkitError(
+            f"{path} cannot be read as YAML: {error}\nSave it as UTF-8, with no tabs or non-breaking spaces."
+        ) from error

@@ -3,7 +3,7 @@ import pytest
 from helpers import snapshot
 
 import dtkit as dt
-from dtkit.experiments.plans import builtin_names, read_study
+from dtkit.experiments.plans import read_study
 from dtkit.experiments.studies import read_tables
 from dtkit.present import study_views
 from dtkit.present.cli import main
@@ -28,7 +28,7 @@ def path(tmp_path):
 def test_a_study_survives_a_failure_skips_what_is_done_and_draws(path, tmp_path, capsys, monkeypatch):
     views = "".join(
         f"  {kind}: {{kind: {kind}, dataset: lift-mixed, methods: {{'=<b>DT</b>': [94, 421]}}}}\n"
-        for kind in ("table", "training", "loss", "sweep")
+        for kind in ("table", "paired", "training", "loss", "sweep")
     )
     path.write_text(STUDY + "  Broken: {learning_rate: 1e15}\nviews:\n" + views)
     command = ["study", str(path), "--out", str(folder := tmp_path / "out")]
@@ -85,9 +85,14 @@ def test_a_file_saved_on_windows_reads_the_same(path, encoding):
     assert read_study(path) == clean
 
 
-@pytest.mark.parametrize("name", builtin_names())
-def test_every_method_of_a_built_in_study_is_drawn(name):
-    study = read_study(name)
+def test_the_ablation_goes_from_the_papers_recipe_to_the_default():
+    first, *_, last = (cell.config for cell in read_study("recipe").cells if cell.seed == 0)
+    size = {name: getattr(first, name) for name in ("steps", "batch", "width", "layers")}
+    assert (first, last) == (dt.Config.preset("paper-small", **size), dt.Config(**size).for_task("lift", True))
+
+
+def test_every_method_of_the_paper_study_is_drawn():
+    study = read_study("paper")
     drawn = {(view["dataset"], method) for view in study.views.values() for method in view["methods"]}
     assert {(cell.dataset, cell.method) for cell in study.cells} == drawn
 
@@ -101,3 +106,13 @@ def test_the_paper_study_has_the_papers_budget_and_the_quick_one_its_rows():
     assert official == {"robomimic/lift-all", "robomimic/can-all"}
     with pytest.raises(dt.DtkitError, match="paper-quick"):
         read_study("papers")
+
+
+def test_gains_are_paired_by_seed_and_start():
+    rows = [
+        {"method": method, "seed": seed, "episode": start, "return": 100 * start + lead * (1 + seed)}
+        for method, lead, starts in (("DT", 2, (0, 1, 2)), ("BC", 0, (2, 1, 0)))
+        for seed in (0, 1)
+        for start in starts
+    ]
+    assert study_views.paired_gains(pd.DataFrame(rows)).values.tolist() == [["+3.0", "+1.9 to +4.1", "+2.0, +4.0"]]

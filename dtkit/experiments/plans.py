@@ -39,7 +39,7 @@ METHOD_DEFAULTS: dict[str, Any] = {
     "evaluations": 0,
     "sweep": False,
 }
-VIEW_KINDS = ("table", "training", "loss", "sweep")
+VIEW_KINDS = ("table", "paired", "training", "loss", "sweep")
 # robomimic's low-dimensional BC-RNN, in the words of Config.
 BC_RNN = {"steps": 100_000, "context": 10, "layers": 2, "width": 400, "batch": 100, "learning_rate": 1e-4}
 

@@ -14,6 +14,7 @@ COLOURS = {
     "Filtered BC": "#6b4fbb",
     "Default": "#007a5a",
     "Naive BC": "#cc79a7",
+    "Proficient BC": "#0060a8",
     "Return-conditioned BC": "#b8860b",
     "DT-1": "#17becf",
     "DT-3": "#1f4e79",

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import plotly.graph_objects as go
 from IPython.display import HTML, display
@@ -54,6 +55,34 @@ def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
     display(markup.table(table), plots.comparison(summary))
 
 
+def paired_gains(episodes: pd.DataFrame) -> pd.DataFrame:
+    """The first method's return less each other's, from the same starts."""
+    methods = list(episodes.method.unique())
+    returns = episodes.pivot(index=["seed", "episode"], columns="method", values="return")
+    rows = {}
+    for method in methods[1:]:
+        gains = (returns[methods[0]] - returns[method]).dropna()
+        rows[f"{methods[0]} less {method}"] = {
+            "Mean gain": f"{gains.mean():+.1f}",
+            "Interval over starts": "{:+.1f} to {:+.1f}".format(*mean_interval(gains)),
+            "Each seed's gain": ", ".join(f"{gain:+.1f}" for gain in gains.groupby("seed").mean()),
+        }
+    return pd.DataFrame(rows).T
+
+
+def steering(sweeps: pd.DataFrame) -> pd.DataFrame:
+    """How closely each method followed its targets."""
+    rows = {}
+    for method, points in sweeps.groupby("method", sort=False):
+        means = points.groupby("target")[["success", "return", "median_gap"]].mean()
+        rows[method] = {
+            "Lowest success at a target, %": 100 * means.success.min(),
+            "Median gap, % of the targets' span": 100 * means.median_gap.mean() / (np.ptp(means.index) or np.nan),
+            "Rank correlation": means.reset_index().corr("spearman").loc["target", "return"],
+        }
+    return pd.DataFrame(rows).T.dropna(axis=1, how="all")
+
+
 def _over_training(curves: pd.DataFrame, column: str) -> go.Figure:
     title, scale = {"loss": ("Training loss", 1), "success": ("Success (%)", 100), "return": ("Return", 1)}[column]
     figure = plots.panels(("Training step", title))
@@ -67,6 +96,8 @@ def _over_training(curves: pd.DataFrame, column: str) -> go.Figure:
 def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     if view["kind"] == "table":
         return _table(tables["results"], view["methods"])
+    if view["kind"] == "paired":
+        return display(markup.table(paired_gains(tables["episodes"])))
     rows = tables["sweeps" if view["kind"] == "sweep" else "curves"]
     wanted = ["loss"] if view["kind"] == "loss" else ["success", "return"]
     column = next((name for name in wanted if name in rows and rows[name].notna().any()), None)
@@ -75,7 +106,7 @@ def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     if view["kind"] == "sweep":
         groups = rows.groupby("method", sort=False)
         curves = {str(name): across_seeds(part, ["target", "in_data"]).reset_index() for name, part in groups}
-        display(plots.response(curves))
+        display(plots.response(curves), markup.table(steering(rows), 2))
     else:
         display(_over_training(rows, column))
     display(HTML(Markup("<p>Data: {}.</p>").format("; ".join(tables["results"].data.unique()))))

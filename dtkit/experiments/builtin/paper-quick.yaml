@@ -2,9 +2,9 @@
 extends: paper
 seeds: [0]
 scale: 0.333333
-episodes: 50
+episodes: 25
 curve_episodes: 5
-config: {steps: 3000, batch: 64}
+config: {steps: 2000, batch: 64}
 presets:
   paper-small: {width: 48}
   paper-large: {width: 80}
