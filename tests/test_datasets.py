@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import assert_same, snapshot
+from helpers import assert_same, python, snapshot
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -94,7 +94,8 @@ def test_bad_arrays_are_refused(change, cause):
 
 
 def test_generated_data_is_seeded_and_keeps_the_papers_proportions(lift, empty_cache):
-    assert_same(dt.load("lift-mixed", scale=0.006), lift)
+    elsewhere = python("-c", "import dtkit as dt; print(dt.load('lift-mixed', scale=0.006).fingerprint)")
+    assert elsewhere.stdout.strip() == lift.fingerprint
     counts = lift.table().quality.value_counts().to_dict()
     assert counts == {"machine": 9, "proficient": 1, "better": 1, "okay": 1, "worse": 1}
     assert {len(each) for each in lift.filter(quality="machine")} == {150}

@@ -39,9 +39,9 @@ class Stepper:
     def _step(self) -> None:
         batch = self.recording.sample(self.config.batch, self.config.context, self.config.chunk)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            loss = self.model.loss(batch)
+            loss, reach_loss = self.model.loss(batch), self.model.reach_loss(batch.window)
         self.optimiser.zero_grad()
-        loss.backward()
+        (loss + reach_loss).backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
         self.optimiser.step()
         self.total += loss.detach()

@@ -5,9 +5,10 @@ import json
 import logging
 import socket
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
 from pathlib import Path
+from queue import SimpleQueue
 
 import loky
 import pandas as pd
@@ -37,15 +38,29 @@ def _locally(folder: Path, jobs: int | None) -> Iterator[Submit]:
     jobs = (1 if torch.cuda.is_available() else loky.cpu_count()) if jobs is None else jobs
     check_count("jobs", jobs)
 
-    def isolated(cell: Cell) -> Rows:  # a process each, so that even a crash costs one cell
-        with loky.ProcessPoolExecutor(1) as process:
+    # Cells run in other processes, so that even a crash costs one cell. Starting one takes seconds, so they are kept.
+    idle: SimpleQueue[Executor] = SimpleQueue()
+    for _ in range(jobs):
+        idle.put(loky.ProcessPoolExecutor(1))
+
+    def isolated(cell: Cell) -> Rows:
+        process = idle.get()
+        try:
             return process.submit(run_cell, cell, folder, max(1, loky.cpu_count() // jobs)).result()
+        except BaseException:
+            process.shutdown()
+            process = loky.ProcessPoolExecutor(1)
+            raise
+        finally:
+            idle.put(process)
 
     pool = ThreadPoolExecutor(jobs)
     try:
         yield lambda cell: pool.submit(isolated, cell)
     finally:
         pool.shutdown(cancel_futures=True)
+        while not idle.empty():
+            idle.get().shutdown()
 
 
 @contextmanager

@@ -36,6 +36,8 @@ class Config:
     use_action: bool = _choice(False, True, False)
     use_pace: bool = _choice(True, True, False)
     use_rotations: bool = _choice(True, True, False)
+    reachable: bool = _choice(None, True, False)
+    guidance: float = _number(None, 0)
     pace_noise: float = _number(None, 0)
 
     # Network
@@ -98,15 +100,23 @@ class Config:
 
 # By kind of task, then by name. docs/recipe.md gives the reasons.
 RECIPES: dict[str, dict[str, Any]] = {
-    "goal": dict(steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5),
-    "endless": dict(steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4),
+    "goal": dict(
+        steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
+        reachable=True, guidance=0,
+    ),
+    "endless": dict(
+        steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
+        reachable=False, guidance=0,
+    ),
+    "lift": dict(guidance=1),
+    "can": dict(guidance=1),
     "square": dict(steps=16_000),
-}
+}  # fmt: skip
 
 # Without anything that dtkit adds to the paper.
 _PLAIN = dict(
-    emphasis=0, use_pace=False, use_rotations=False, pace_noise=0, target_percentile=95, chunk=1, execute=1,
-    min_deviation=math.exp(-5),
+    emphasis=0, use_pace=False, use_rotations=False, reachable=False, guidance=0, pace_noise=0, target_percentile=95,
+    chunk=1, execute=1, min_deviation=math.exp(-5),
 )  # fmt: skip
 # Section III of the paper. Where it is silent, the defaults of its released code.
 _PAPER = _PLAIN | dict(

@@ -5,14 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from dtkit.episodes import Episode
 from dtkit.learn.config import Config
 from dtkit.learn.windows import Recording, Steps
-
-Inputs = Float[Tensor, "batch context size"]
 
 
 @dataclass(frozen=True)
@@ -99,7 +97,7 @@ class Features(nn.Module):
         self.summit.copy_(timeless.max())
         self.unit.copy_((self.summit - timeless[steps].median()).clamp(min=1e-6) / 4)
         self.floor.fill_(_floor(tape.remaining[steps].cpu().numpy(), tape.remaining[~steps].cpu().numpy()))
-        self.pace_scale.fit(self._pace(tape)[steps])
+        self.pace_scale.fit(self._raw_pace(tape)[steps])
 
     def _expanded(self, observation: Float[Tensor, "*steps observation"]) -> Float[Tensor, "*steps size"]:
         """Each quaternion becomes its ten pairwise products, which are the same for q and -q."""
@@ -110,25 +108,29 @@ class Features(nn.Module):
             done = start + 4
         return torch.cat([*parts, observation[..., done:]], -1)
 
-    def _pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
-        """The return to go with the clock taken out, so that it means the same at any step."""
+    def _raw_pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
         if not self.shape.has_success:
             return steps.remaining / (self.shape.horizon - steps.time).clamp(min=1)
         slack = self.summit - steps.remaining - self.step_cost * steps.time
         return -torch.log1p(slack.clamp(min=0) / self.unit)
 
-    def _returns(self, window: Steps) -> Inputs:
-        if not self.paced:
-            return self.remaining(window.remaining)[..., None] * self.config.use_return
-        pace = self.pace_scale(self._pace(window)).clamp(-4, 4)
-        if self.training:  # an exact return identifies an episode, which the model would then memorise
-            pace = pace + self.config.pace_noise * torch.randn_like(pace[:, :1])
-        return torch.stack([(window.remaining >= self.floor) * 2.0 - 1, pace], -1)
+    def pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
+        """The return to go with the clock taken out, so that it means the same at any step."""
+        return self.pace_scale(self._raw_pace(steps)).clamp(-4, 4)
 
-    def forward(self, window: Steps) -> tuple[Inputs, Inputs, Inputs]:
-        """The returns, states and previous actions that the network sees."""
-        previous = self.action(window.previous) * (window.time > 0)[..., None] * self.config.use_action
-        return self._returns(window), self.observation(self._expanded(window.observation)), previous
+    def aims_to_succeed(self, steps: Steps) -> Bool[Tensor, " *steps"]:
+        return steps.remaining >= self.floor
+
+    def observations(self, steps: Steps) -> Float[Tensor, "*steps size"]:
+        return self.observation(self._expanded(steps.observation))
+
+    def returns(self, steps: Steps, pace: Float[Tensor, " *steps"]) -> Float[Tensor, "*steps return"]:
+        if self.paced:
+            return torch.stack([self.aims_to_succeed(steps) * 2.0 - 1, pace], -1)
+        return self.remaining(steps.remaining)[..., None] * self.config.use_return
+
+    def previous(self, steps: Steps) -> Float[Tensor, "*steps action"]:
+        return self.action(steps.previous) * (steps.time > 0)[..., None] * self.config.use_action
 
     def unscaled(self, actions: Float[Tensor, "*steps action"]) -> Float[Tensor, "*steps action"]:
         return (actions * self.action.spread + self.action.centre).clamp(self.low, self.high)

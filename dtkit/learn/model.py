@@ -10,14 +10,17 @@ from torch.nn import functional
 
 from dtkit.errors import DtkitError
 from dtkit.learn.config import Config
-from dtkit.learn.features import Features, Inputs, Shape
-from dtkit.learn.heads import build_head, two_layers
+from dtkit.learn.features import Features, Shape
+from dtkit.learn.heads import Hidden, build_head, two_layers
 from dtkit.learn.windows import Batch, Steps, real_steps
 
+Inputs = Float[Tensor, "batch context size"]
 Tokens = Float[Tensor, "batch token width"]
 Parts = nn.Module | Sequence[nn.Module]
 # A user's backbone, head or both, or a function that builds them from the config and the size of an action.
 OwnModel = Parts | Callable[[Config, int], Parts]
+
+REACH_QUANTILE = 0.96
 
 
 class JointTokens(nn.Module):
@@ -97,17 +100,39 @@ class DecisionTransformer(nn.Module):
         self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
         self.norm = nn.LayerNorm(config.width)
         self.head = parts.get("head") or build_head(config, shape)
+        self.reach = two_layers(sizes[1], config.width, 1) if config.reachable and self.features.paced else None
 
-    def forward(self, window: Steps) -> Float[Tensor, "batch context width"]:
-        """One feature vector a step, which has seen only that step and those before."""
-        tokens = self.tokens(*self.features(window), window.time)
+    def _read(self, window: Steps, states: Inputs, pace: Float[Tensor, "batch context"]) -> Hidden:
+        features = self.features
+        tokens = self.tokens(features.returns(window, pace), states, features.previous(window), window.time)
         return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
+
+    def forward(self, window: Steps) -> Hidden:
+        """One feature vector a step, which has seen only that step and those before."""
+        states, pace = self.features.observations(window), self.features.pace(window)
+        if self.training:  # an exact return identifies an episode, which the model would then memorise
+            return self._read(window, states, pace + self.config.pace_noise * torch.randn_like(pace[:, :1]))
+        if self.reach is None:
+            return self._read(window, states, pace)
+        # Told a pace that the data never shows from this state, the model skips ahead: it lifts before it grasps.
+        # So it is told the best reachable one, and any excess pushes it away from what a slower pace would do.
+        held = torch.minimum(pace, self.reach(states)[..., 0])
+        hidden, push = self._read(window, states, held), self.config.guidance * (pace - held).clamp(max=1)[..., None]
+        return hidden + push * (hidden - self._read(window, states, held - 1)) if self.config.guidance else hidden
 
     def loss(self, batch: Batch) -> Float[Tensor, ""]:
         """The mean loss of an action."""
         actions = self.features.action(batch.actions)
         losses = self.head.loss(self(batch.window), actions, batch.mask)  # type: ignore[operator]
         return (losses * batch.mask[..., 0]).sum() / batch.mask.sum()
+
+    def reach_loss(self, window: Steps) -> Float[Tensor, ""]:
+        """Quantile regression of the pace on the state, over steps that lead to success."""
+        if self.reach is None:
+            return window.remaining.new_zeros(())
+        gap = self.features.pace(window) - self.reach(self.features.observations(window))[..., 0]
+        counted = real_steps(window) & self.features.aims_to_succeed(window)
+        return (gap * (REACH_QUANTILE - 1.0 * (gap < 0)) * counted).mean()
 
     def act(self, window: Steps) -> Float[Tensor, "batch chunk action"]:
         """The actions that follow each window's last real step, in the data's units."""

@@ -13,7 +13,7 @@ from dtkit.sim.tasks import Task
 class StockEnv(ArmEnv):
     def __init__(self, task: Task, horizon: int) -> None:
         super().__init__(task, horizon)
-        self.env = suite.make(task, hard_reset=False)
+        self.env = suite.make(task, hard_reset=False, seed=0)
         self.env.reset()
         self._model = model = self.env.sim.model._model
         self._built = model.body_mass.copy(), model.geom_size.copy()

@@ -53,7 +53,7 @@ def make(task: Task, **overrides: Any) -> Any:
 @cache
 def reference(task: Task) -> Any:
     """One shared environment, the source of a task's model and of its start distribution."""
-    env = make(task, hard_reset=False)
+    env = make(task, hard_reset=False, seed=0)  # its cube is rescaled for each episode, and rounding must not vary
     env.reset()
     return env
 

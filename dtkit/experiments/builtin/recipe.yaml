@@ -15,4 +15,5 @@ methods:
   Pace input: &pace {<<: *emphasis, use_pace: true, pace_noise: 0.1}
   Weight decay: &decayed {<<: *pace, weight_decay: 0.5}
   Rotation features: &turned {<<: *decayed, use_rotations: true}
-  Target at the 99th percentile: {<<: *turned, target_percentile: 99}
+  Target at the 99th percentile: &higher {<<: *turned, target_percentile: 99}
+  Reachable pace and guidance: {<<: *higher, reachable: true, guidance: 1}
