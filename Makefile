@@ -1,6 +1,6 @@
 # Every target builds .venv/ on first use. Paths stay relative, so the checkout's may hold spaces.
 PYTHON := .venv/bin/python
-CONDA ?= $(shell command -v micromamba || command -v mamba || command -v conda)
+CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 
 .PHONY: report lab test test-all test-slow
 

@@ -33,7 +33,7 @@ def test_a_second_relabelling_replaces_the_first(rows):
     assert_same(data, dataset(rows))
 
 
-@pytest.mark.parametrize("rule", [dt.Dense, 500, lambda *step: float("nan"), lambda *step: None])
+@pytest.mark.parametrize("rule", [dt.Dense, 500, lambda dense: dense, lambda *step: float("nan"), lambda *step: None])
 def test_bad_rules_are_refused(toy, rule):
     with pytest.raises(dt.DtkitError):
         dt.relabel(toy, rule)
@@ -75,6 +75,8 @@ def test_filters_and_sums(lift, toy):
         lift + toy
     with pytest.raises(dt.DtkitError, match="Mixed rewards"):
         lift + dt.relabel(lift, dt.Sparse())
+    with pytest.raises(dt.DtkitError, match="Mixed rewards"):
+        dt.relabel(toy, lambda *step: 1) + dt.relabel(toy, lambda *step: 2)
 
 
 @pytest.mark.parametrize(

@@ -65,6 +65,7 @@ def test_errors_leave_the_previous_report(folder, capsys):
     for words, cause in [
         (["mine.ipynb", "-p", "divisor", "0"], "ZeroDivisionError"),
         (["mine.ipynb", "-p", "divisr", "2"], "Choose from: divisor, label"),
+        (["05", "-p", "official", "no"], "like False"),
         (["09"], "01_inspect_data.ipynb"),
         (["mine.ipynb", "--name", "../up"], "name"),
     ]:

@@ -100,6 +100,20 @@ def test_an_unknown_layout_trains_but_does_not_roll_out(demo, path):
         dt.evaluate(policy)
 
 
+@pytest.mark.parametrize(
+    ("key", "rewards", "success"),
+    [
+        ("flat", [1, 1, 1], False),
+        ("flat", [0, 0, 1], True),
+        ("flat", [0, 0.5, 3], False),
+        ("robot0_eef_pos", [0, 0.5, 1], True),
+    ],
+)
+def test_success_without_a_simulator_is_read_only_from_rewards_that_mean_it(key, rewards, success, path):
+    write_demos(path, [{f"obs/{key}": np.ones((3, 3)), "actions": np.ones((3, 2)), "rewards": rewards}])
+    assert dt.load(path, task="custom")[0].success == success
+
+
 def test_the_cache_goes_by_content(demo, path, empty_cache, monkeypatch):
     first = dt.load(write_demos(path, [demo], "Lift"))
     (moved := path.parent / "elsewhere").mkdir()
@@ -152,6 +166,7 @@ DAMAGE = {
     "links to another file": swap(
         STATES, lambda file, key, old: file.create_dataset(key, old.shape, "f8", external=[("raw", 0, old.nbytes)])
     ),
+    "0.1 s apart": put(STATES, lambda old: old * np.r_[2, np.ones(31)]),
     "Door is not supported": stating("Door"),
     "Dalek": stating("Lift", robots="Dalek"),
     "not a JSON object": edit(lambda file: file["data"].attrs.update(env_args="{")),

@@ -68,6 +68,13 @@ def test_collect_records_a_policy_with_the_dense_reward(lift_policy):
         dt.collect("can", lift_policy, 1)
 
 
+def test_collect_records_the_action_that_was_taken_and_refuses_a_bad_one():
+    assert dt.collect("lift", lambda seen: np.full(7, 5.0), 1, horizon=2)[0].actions.max() == 1
+    for action in (np.full(3, np.nan), np.zeros(4)):
+        with pytest.raises(dt.DtkitError, match="finite, with shape"):
+            dt.collect("hopper", lambda seen, action=action: action, 1)
+
+
 def test_intervals_match_textbook_values():
     assert rate_interval([True] * 100) == pytest.approx((0.963, 1), abs=1e-3)
     assert mean_interval([1, 2, 3]) == pytest.approx((-0.484, 4.484), abs=1e-3)

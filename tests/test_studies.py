@@ -3,6 +3,7 @@ import pytest
 from helpers import snapshot
 
 import dtkit as dt
+from dtkit.experiments.cells import cell_data
 from dtkit.experiments.plans import read_study
 from dtkit.experiments.studies import read_tables
 from dtkit.present import study_views
@@ -50,6 +51,17 @@ def test_a_study_survives_a_failure_skips_what_is_done_and_draws(path, tmp_path,
     assert main(command) == 0
     assert {each: each.stat().st_mtime_ns for each in stamps} == stamps
     pd.testing.assert_frame_equal(read_tables(folder)[1]["episodes"], first["episodes"])
+
+    before = snapshot(folder)
+    path.write_text(STUDY.replace("steps: 4", "steps: 5"))
+    assert main(command) == 1
+    assert "steps was 4, now 5" in capsys.readouterr().err and snapshot(folder) == before
+
+
+def test_a_saved_datasets_reward_is_kept_unless_another_is_named(lift, path):
+    saved = dt.relabel(lift[:1], dt.Sparse()).save(path.with_suffix(".hdf5"))
+    path.write_text(f"datasets: ['{saved}']\nrewards: [auto, dense]")
+    assert [cell_data(cell).rule for cell in read_study(path).cells] == [dt.Sparse(), dt.Dense()]
 
 
 @pytest.mark.parametrize(

@@ -76,10 +76,49 @@ def test_ones_own_reward_is_stored_by_name_and_scores_rollouts(lift, tmp_path):
 
 def test_fine_tuning_starts_from_the_other_run(toy):
     first = dt.train(toy, small())
-    assert_close = torch.testing.assert_close
-    assert_close(weights(dt.train(toy[:9], small(seed=5, learning_rate=1e-9), init=first.run)), weights(first))
+    tuned = dt.train(toy[:9], small(seed=5, learning_rate=1e-9), init=first.run)
+    torch.testing.assert_close([*tuned.model.parameters()], [*first.model.parameters()])
+    assert torch.equal(tuned.model.features.observation.centre, first.model.features.observation.centre)
     with pytest.raises(dt.DtkitError, match="do not fit"):
         dt.train(toy, small(width=32), init=first.run)
+
+
+def test_fine_tuning_follows_wider_actions_higher_returns_and_shorter_episodes(toy):
+    parts = [(each.observations, 10 * each.actions, 100 * each.rewards) for each in toy if len(each) < 12]
+    config = small(steps=400, width=32, batch=64, chunk=1, tokens="separate", head="gaussian")
+    first = dt.train(toy, dataclasses.replace(config, steps=20))
+    tuned = dt.train(dt.Dataset.from_arrays(*zip(*parts, strict=True)), config, init=first)
+    assert first_action(tuned, 100)[0] > 5 and first_action(tuned, -100)[0] < -5
+
+
+def test_an_own_model_that_cannot_work_claims_no_folder_and_an_edited_one_is_not_reused(toy, tmp_path):
+    with pytest.raises(dt.DtkitError, match="does not fit"):
+        dt.train(toy, small(), tmp_path, model=nn.Linear(8, 8))
+
+    def mine(config, actions):
+        return nn.Linear(16, 16)
+
+    dt.train(toy, small(), tmp_path, model=mine)
+
+    def mine(config, actions):
+        return nn.Linear(16, 16).requires_grad_(False)
+
+    with pytest.raises(dt.DtkitError, match="different run"):
+        dt.train(toy, small(), tmp_path, model=mine)
+
+
+def test_an_arm_is_never_steered_by_its_dense_return_unasked(lift, toy):
+    rules = [dt.train(data, small(steps=1)).rule for data in (lift, dt.relabel(lift, dt.Dense()), toy)]
+    assert rules == [dt.SuccessBonus(500), dt.Dense(), dt.Dense()]
+
+
+def test_a_target_out_of_reach_acts_like_the_best_reachable_one():
+    """From the state at 1 the data never earns more than 2, though elsewhere it earns 10 by another action."""
+    rows = [(state, state + bonus) for state in (1.0, 9.0) for bonus in np.linspace(0, 1, 20)]
+    arrays = [[[[state]] for state, _ in rows], [[[won - state]] for state, won in rows], [[won] for _, won in rows]]
+    policy = dt.train(dt.Dataset.from_arrays(*arrays, success=[True] * 40), small(steps=300, holdout=0))
+    actions = [(policy.reset(target), policy.act([1.0]))[1] for target in (1, 8, 10)]
+    assert actions[0] != actions[1] == actions[2]
 
 
 def test_an_interrupted_run_is_usable_and_resumes_to_the_same_weights(toy, tmp_path, monkeypatch):

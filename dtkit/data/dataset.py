@@ -1,6 +1,7 @@
 """A dataset: episodes of one task under one reward rule."""
 
 import hashlib
+import inspect
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -91,7 +92,7 @@ class Dataset(Sequence[Episode]):
     def __add__(self, other: "Dataset") -> "Dataset":
         if self.spec != other.spec:
             raise DtkitError(f"Mixed tasks: {self.spec} and {other.spec}. Load and train each one apart.")
-        if _rule_record(self.rule) != _rule_record(other.rule):
+        if self.rule != other.rule:
             raise DtkitError(
                 f"Mixed rewards: {self.rule or 'not relabelled'} and {other.rule or 'not relabelled'}. "
                 "Relabel both with one rule, then add them."
@@ -134,15 +135,17 @@ class Dataset(Sequence[Episode]):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write a robomimic HDF5 file that `load` gives back exactly."""
-        return export.write(Path(path).expanduser(), self.episodes, self.spec, _rule_record(self.rule), overwrite)
-
-
-def _rule_record(rule: Rule | None) -> dict[str, Any] | None:
-    return None if rule is None else describe_rule(rule)
+        rule = None if self.rule is None else describe_rule(self.rule)
+        return export.write(Path(path).expanduser(), self.episodes, self.spec, rule, overwrite)
 
 
 def relabel(data: Dataset, rule: Rule) -> Dataset:
     """A new dataset, cut at each first success and rewarded by `rule`. It replaces any earlier relabelling."""
-    if isinstance(rule, type) or not callable(rule):
-        raise DtkitError(f"A rule is Dense(), Sparse(), SuccessBonus(n) or a function of one step, not {rule!r}.")
+    try:
+        inspect.signature(None if isinstance(rule, type) else rule).bind(*range(5))  # type: ignore[arg-type]
+    except TypeError:
+        raise DtkitError(
+            "A rule is Dense(), Sparse(), SuccessBonus(n) or a function of (dense, success, step, observation, "
+            f"action), not {rule!r}."
+        ) from None
     return Dataset(tuple(relabel_episode(episode, rule) for episode in data), data.spec, rule)

@@ -19,6 +19,11 @@ def check_recording(env: ArmEnv, states: Rows, actions: Rows, where: str) -> Non
             f"{where}: its states and actions, of shapes {found}, are not those of {env.task} with its robot and "
             f"controller, {wanted}. Check task= and `env_args`, and keep each task in a file of its own."
         )
+    rate, gap = env.task.options.get("control_freq", 20), np.median(np.diff(states[:, 0])) if len(states) > 1 else 0
+    if gap > 0 and abs(gap * rate - 1) > 0.1:
+        raise DtkitError(
+            f"{where}: its states are {gap:.3g} s apart, not at {rate} Hz. Set `control_freq` in `env_args`."
+        )
 
 
 def from_states(env: ArmEnv, states: Rows, actions: Rows, scene: tuple[float, ...], **labels: Any) -> Episode:

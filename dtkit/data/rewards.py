@@ -80,9 +80,11 @@ def restore_rule(description: dict[str, Any]) -> Rule:
     return RULES[description["kind"]](**{key: value for key, value in description.items() if key != "kind"})
 
 
-def choose_rule(reward: str, has_success: bool, bonus: float = 500) -> Rule:
-    """The rule that a notebook or study names. `auto` is Equation 1 where a task can succeed."""
+def choose_rule(reward: str, has_success: bool, bonus: float = 500, saved: Rule | None = None) -> Rule:
+    """The rule that a notebook or study names. `auto` is the data's own, or Equation 1 where a task can succeed."""
     check_choice("reward", reward, ("auto", "bonus", "dense", "sparse"))
+    if reward == "auto" and saved is not None:
+        return saved
     if reward == "auto":
         reward = "bonus" if has_success else "dense"
     return SuccessBonus(bonus) if reward == "bonus" else RULES[reward]()

@@ -126,7 +126,8 @@ def _stored(data: h5py.Group, labels: dict[str, dict[str, Any]], task: Task) -> 
         check_lengths(where, **parts)
         rewards = column(hdf5.read(demo, "rewards"), "rewards", where)
         # robosuite's reward, shaped or not, is 1 exactly on success. `dones` means different things in different files.
-        successes = rewards >= 1 if task.is_arm or np.isin(rewards, (0, 1)).all() else False
+        sparse = rewards[0] == 0 and np.isin(rewards, (0, 1)).all()  # not a reward for staying alive
+        successes = rewards >= 1 if sparse or task.is_arm or "obs/robot0_eef_pos" in keys else False
         seen = np.column_stack(list(parts.values()))
         episodes.append(make_episode(where, seen, hdf5.read(demo, "actions"), rewards, successes, **labels[name]))
     known: list[Any] = [None]

@@ -51,7 +51,11 @@ def _load_path(path: Path, task: Task | None, cache: Cache) -> Dataset:
 def _generate(name: str, scale: float) -> Path:
     path = cache_folder() / "generated" / f"{name}-v{GENERATOR}-scale-{scale:g}.hdf5"
     if not path.exists():
-        with filelock.FileLock(path.with_suffix(".lock")):  # a second process waits, and then finds the file
+        try:
+            lock = filelock.FileLock(path.with_suffix(".lock")).acquire()
+        except OSError as error:
+            raise DtkitError(f"Cannot write to the cache: {error}. Set DTKIT_CACHE to another folder.") from error
+        with lock:  # a second process waits, and then finds the file
             if not path.exists():
                 task = find_task(name.removesuffix("-mixed"))
                 recorded = (record_arm if task.is_arm else record_walker)(task, scale)

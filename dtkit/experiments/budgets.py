@@ -20,6 +20,11 @@ class Budget:
         """Episodes at each point of a curve."""
         return max(2, self.episodes // 5)
 
+    @property
+    def monitoring(self) -> dict[str, Any]:
+        """Options of `train` for a success curve. Notebooks share a run, so whichever trains it records one."""
+        return {"evaluations": 6, "evaluation_episodes": self.few, "horizon": self.horizon}
+
     def config(self, preset: str, **changes: Any) -> Config:
         return Config.preset(preset, **({"steps": self.steps} if self.steps is not None else {}) | changes)
 

@@ -11,20 +11,26 @@ import torch
 from dtkit.data.dataset import Dataset, relabel
 from dtkit.data.rewards import choose_rule
 from dtkit.data.sources import load
-from dtkit.experiments import bc_rnn
+from dtkit.experiments import bc_rnn, runs
 from dtkit.experiments.evaluation import between_percentiles, evaluate, sweep
 from dtkit.experiments.plans import Cell
 from dtkit.experiments.training import train
 from dtkit.files import digest, write_text
 from dtkit.machine import describe_machine
 
-Rows = dict[str, list[dict[str, Any]]]  # for each of a study's tables
+Scores = dict[str, list[dict[str, Any]]]  # for each of a study's tables
 SWEEP_TARGETS = 7
 
 
 def cell_data(cell: Cell) -> Dataset:
     data = load(cell.dataset, task=cell.task, scale=cell.scale).filter(quality=cell.quality)
-    return relabel(data, choose_rule(cell.reward, data.has_success, cell.bonus))
+    return relabel(data, choose_rule(cell.reward, data.has_success, cell.bonus, data.rule))
+
+
+def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
+    if (folder / cell.folder / runs.RECORD).exists():
+        config = cell.config if cell.robomimic else cell.config.for_task(data.task, data.has_success)
+        runs.check_identity(folder / cell.folder, {"config": asdict(config), "data": data.fingerprint})
 
 
 def sweep_targets(data: Dataset) -> list[float]:
@@ -37,13 +43,12 @@ def sweep_targets(data: Dataset) -> list[float]:
     )
 
 
-def run_cell(cell: Cell, folder: Path, workers: int) -> Rows:
-    """Meant for a process of its own."""
+def run_cell(cell: Cell, folder: Path, workers: int) -> Scores:
+    """Meant for a worker process."""
     os.environ["DTKIT_QUIET"] = "1"
     torch.set_num_threads(1)  # rounding depends on the thread count, and a table must not
     data, run = cell_data(cell), folder / cell.folder
     options: dict[str, Any] = {"horizon": cell.horizon, "workers": workers}
-    # Training comes first even for a finished cell: it refuses a folder made from another config or other data.
     if cell.robomimic:
         baseline = bc_rnn.train(data, cell.config, run)
     else:
@@ -54,7 +59,7 @@ def run_cell(cell: Cell, folder: Path, workers: int) -> Rows:
     if scores.exists():
         return json.loads(scores.read_bytes())
 
-    rows: Rows = {}
+    rows: Scores = {}
     if cell.robomimic:
         result = bc_rnn.evaluate(baseline, data, cell.episodes, cell.seed, **options)
     else:

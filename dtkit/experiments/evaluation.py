@@ -1,7 +1,7 @@
 """Rolling policies out: scores, sweeps over targets, and new data."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +16,7 @@ from dtkit.episodes import Vector
 from dtkit.errors import DtkitError, check_count
 from dtkit.experiments.intervals import Interval, mean_interval, rate_interval
 from dtkit.learn.policy import Pilot, Policy
-from dtkit.sim.rollout import Actor, episode_seeds, roll_out
+from dtkit.sim.rollout import episode_seeds, roll_out
 from dtkit.sim.tasks import Task, find_task
 
 
@@ -87,6 +87,8 @@ def _sharing_cores(policy: Policy) -> Iterator[None]:
 
 def score(policy: Policy, targets: Sequence[float | None], seeds: Sequence[int], **options: Any) -> list[Result]:
     """Every target meets the same seeds, so that their differences are not those of the starts."""
+    if not isinstance(policy, Policy):
+        raise DtkitError(f"Give a policy from train() or load_policy(run), not {policy!r}.")
     chosen = [policy.choose_target(target) for target in targets]
     wanted = [target for target in chosen for _ in seeds]
     with _sharing_cores(policy):
@@ -128,7 +130,7 @@ def sweep(
     policy: Policy, episodes: int = 50, seed: int = 0, *, targets: int | Sequence[float] = 7, **options: Any
 ) -> pd.DataFrame:
     """`evaluate` at each target, or at that many across the data, one row each. It takes the same options."""
-    targets = spread_targets(policy, targets) if isinstance(targets, int) else targets
+    targets = targets if isinstance(targets, Iterable) else spread_targets(policy, targets)
     results = score(policy, targets, episode_seeds("evaluation", seed, episodes), label="Sweeping", **options)
     return pd.DataFrame([result.row() | {"in_data": policy.covers(result.target)} for result in results])
 
@@ -153,7 +155,12 @@ def collect(
         recorded = score(replace(policy, spec=spec), [target], seeds, label="Collecting", **options)[0].episodes
         rolled = [replace(episode, rewards=episode.dense) for episode in recorded]
     else:
-        actor: Actor = lambda live, seen, dense: np.array([policy(seen[0].copy())])  # noqa: E731
+        limit = 1 if spec.engine == "compiled" else None  # record what the controller lets through
+
+        def actor(live: np.ndarray, seen: np.ndarray, dense: np.ndarray) -> np.ndarray:
+            action = np.array([policy(seen[0].copy())])
+            return action.clip(-limit, limit) if limit else action
+
         # One episode at a time, because the function may keep state.
         rolled = roll_out(spec, lambda wave: actor, seeds, one_at_a_time=True, label="Collecting", **options)
     return Dataset(tuple(replace(each, quality=quality, name=f"demo_{n}") for n, each in enumerate(rolled)), spec)

@@ -19,7 +19,8 @@ from dtkit.errors import DtkitError
 from dtkit.files import PathLike, atomic, write_text
 from dtkit.learn.config import Config
 from dtkit.learn.features import Shape
-from dtkit.learn.model import DecisionTransformer, OwnModel
+from dtkit.learn.model import DecisionTransformer
+from dtkit.learn.own import OwnModel
 from dtkit.learn.policy import Policy
 from dtkit.machine import versions
 from dtkit.sim.tasks import Task
@@ -57,7 +58,7 @@ def claim(run: Path, identity: dict[str, Any], details: dict[str, Any]) -> Itera
         raise DtkitError(f"Cannot use {run} as a run folder: {error}.") from error
     with lock:
         if (run / RECORD).exists():
-            _check_identity(run, read_record(run), json.loads(json.dumps(identity)))
+            check_identity(run, identity)
         elif any(not path.name.startswith(".") for path in run.iterdir()):
             raise DtkitError(f"{run} holds files that are not a run. Choose a new or empty folder.")
         else:
@@ -72,14 +73,14 @@ def details_of(policy: Policy) -> dict[str, Any]:
     return {
         "task": asdict(policy.spec),
         "shape": asdict(policy.model.features.shape),
-        "origins": policy.origins,
         "returns": policy.returns.tolist(),
         "successes": policy.successes.tolist(),
     }
 
 
-def _check_identity(run: Path, record: dict[str, Any], identity: dict[str, Any]) -> None:
-    stored, wanted = ({**each, **each["config"], "config": None} for each in (record, identity))
+def check_identity(run: Path, identity: dict[str, Any]) -> None:
+    both = read_record(run), json.loads(json.dumps(identity))
+    stored, wanted = ({**each, **each["config"], "config": None} for each in both)
     if changes := [f"{key} was {stored.get(key)}, now {now}" for key, now in wanted.items() if stored.get(key) != now]:
         raise DtkitError(f"{run} holds a different run ({'; '.join(changes)}). Choose another folder, or delete it.")
 
@@ -124,7 +125,7 @@ def load_policy(
     try:
         rule, config, task = restore_rule(record["reward"]), Config(**record["config"]), Task(**record["task"])
         shape = Shape(**record["shape"] | {"quaternions": tuple(record["shape"]["quaternions"])})
-        data = np.array(record["returns"]), np.array(record["successes"]), tuple(record["origins"])
+        data = np.array(record["returns"]), np.array(record["successes"])
         own = record["model"] and record["model"]["name"]
     except (KeyError, TypeError) as error:
         raise DtkitError(f"{run / RECORD} is damaged ({error!r}). Restore it, or train again.") from error

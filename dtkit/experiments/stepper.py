@@ -61,7 +61,7 @@ class Stepper:
         torch.cuda.current_stream().wait_stream(side)
         self.optimiser.zero_grad()
         graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(graph):
+        with torch.cuda.graph(graph, stream=side):
             self._step()
         for tensor in tensors():
             tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
@@ -71,7 +71,8 @@ class Stepper:
         if not self.model.training:
             self.model.train()
         if self.graphed and self.graph is None:
-            self.graph = self._capture()
+            with torch.cuda.device(self.device):  # streams belong to the current device
+                self.graph = self._capture()
         # A step's randomness depends on its number alone, so a resumed run needs no generator state.
         self.generator.manual_seed((self.config.seed * 2_654_435_761 + step) % 2**32)
         self.rate.fill_(learning_rate(self.config, step))

@@ -4,6 +4,7 @@ import importlib.util
 import json
 import logging
 import socket
+import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor, as_completed
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ import pandas as pd
 import torch
 
 from dtkit.errors import DtkitError, check_count
-from dtkit.experiments.cells import Rows, cell_data, run_cell
+from dtkit.experiments.cells import Scores, cell_data, check_folder, run_cell
 from dtkit.experiments.plans import Cell, Study
 from dtkit.files import PathLike, write_text
 from dtkit.progress import progress_bar
@@ -25,7 +26,7 @@ FORMAT = 1
 TABLES = ("results", "episodes", "curves", "sweeps")
 KEY = ["dataset", "reward", "method", "seed"]
 
-Submit = Callable[[Cell], Future[Rows]]
+Submit = Callable[[Cell], Future[Scores]]
 
 
 def _require(package: str) -> None:
@@ -39,11 +40,12 @@ def _locally(folder: Path, jobs: int | None) -> Iterator[Submit]:
     check_count("jobs", jobs)
 
     # Cells run in other processes, so that even a crash costs one cell. Starting one takes seconds, so they are kept.
+    warnings.filterwarnings("ignore", "A worker .* memory", module="loky")  # it takes a larger dataset for a leak
     idle: SimpleQueue[Executor] = SimpleQueue()
     for _ in range(jobs):
         idle.put(loky.ProcessPoolExecutor(1))
 
-    def isolated(cell: Cell) -> Rows:
+    def isolated(cell: Cell) -> Scores:
         process = idle.get()
         try:
             return process.submit(run_cell, cell, folder, max(1, loky.cpu_count() // jobs)).result()
@@ -99,11 +101,17 @@ def run_study(
     folder = Path(folder).expanduser().absolute()
     if any(cell.robomimic for cell in study.cells):
         _require("robomimic")
-    # Bad data is reported before anything trains, and generated data is recorded once, on all cores.
-    for cell in {(cell.dataset, str(cell.quality)): cell for cell in study.cells}.values():
-        choose_engine(cell_data(cell).spec, None)
+    # Mistakes show before anything trains or a table is replaced. Generated data is recorded once, on all cores.
+    groups: dict[str, list[Cell]] = {}
+    for cell in study.cells:
+        groups.setdefault(str((cell.dataset, cell.reward, cell.quality)), []).append(cell)
+    for cells in groups.values():
+        data = cell_data(cells[0])
+        choose_engine(data.spec, None)
+        for cell in cells:
+            check_folder(cell, data, folder)
 
-    done: dict[str, Rows] = {}
+    done: dict[str, Scores] = {}
     with _on_ray(folder, ray, per_gpu) if ray else _locally(folder, jobs) as submit:
         futures = {submit(cell): cell for cell in study.cells}
         with progress_bar(study.name, len(futures), "cell") as bar:

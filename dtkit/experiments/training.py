@@ -1,11 +1,12 @@
 """Training, from a dataset to a run folder."""
 
+import copy
 import hashlib
 import math
 import time
 import uuid
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import torch
 from jaxtyping import Bool, Float
 
 from dtkit.data.dataset import Dataset, relabel
-from dtkit.data.rewards import Dense, Named, describe_rule, name_of
+from dtkit.data.rewards import Dense, Named, SuccessBonus, describe_rule, name_of
 from dtkit.errors import DtkitError, check_count
 from dtkit.experiments import runs
 from dtkit.experiments.evaluation import score
@@ -22,7 +23,8 @@ from dtkit.experiments.stepper import Stepper
 from dtkit.files import PathLike, cache_folder, digest
 from dtkit.learn.config import Config
 from dtkit.learn.features import Shape
-from dtkit.learn.model import DecisionTransformer, OwnModel
+from dtkit.learn.model import DecisionTransformer
+from dtkit.learn.own import OwnModel
 from dtkit.learn.policy import Policy
 from dtkit.learn.windows import Recording
 from dtkit.machine import versions
@@ -81,6 +83,17 @@ def _held_out_loss(model: DecisionTransformer, held: Recording) -> float:
     return float(model.eval().loss(held.at(quantiles, model.config.context, model.config.chunk)))
 
 
+def _try_out(model: DecisionTransformer, recording: Recording) -> None:
+    """Before a run folder is claimed for a model that cannot work."""
+    try:
+        _held_out_loss(model, recording)
+    except (RuntimeError, TypeError, IndexError) as error:
+        raise DtkitError(
+            f"model= does not fit ({error}). A backbone maps (batch, token, {model.config.width}) to the same shape, "
+            f"and a head maps the last of those sizes to {model.config.chunk} actions."
+        ) from error
+
+
 def _evenly(steps: int, times: int) -> set[int]:
     return {math.ceil(steps * turn / times) for turn in range(1, times + 1)}
 
@@ -108,17 +121,23 @@ def train(
         raise DtkitError("train() needs a Dataset with at least one episode, from load() or Dataset.from_arrays().")
     check_count("evaluations", evaluations, 0)
     monitor_seeds = episode_seeds("monitoring", 0, evaluation_episodes)
-    data = data if data.rule else relabel(data, Dense())
-    rule = data.rule or Dense()
+    if not isinstance(config, Config | None):
+        raise DtkitError(f"config must be a Config, such as Config.preset('paper-small', context=3), not {config!r}.")
+    # An arm's dense return favours dawdling failures, so a policy steered by it would aim to fail.
+    rule = data.rule or (SuccessBonus() if data.spec.is_arm and data[0].states is not None else Dense())
     if isinstance(rule, Named):
         raise rule.missing()
+    data = data if data.rule else relabel(data, rule)
     config = (config or Config()).for_task(data.task, data.has_success)
     start = init.run if isinstance(init, Policy) else None if init is None else Path(init).expanduser()
-    place = runs.choose_device(device)
+    place, shape = runs.choose_device(device), shape_of(data)
+    if start:  # the weights know the first run's clock
+        earlier = runs.read_record(start)
+        shape = replace(shape, horizon=earlier["shape"]["horizon"])
 
     with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
         torch.default_generator.manual_seed(config.seed)
-        network = DecisionTransformer(config, shape_of(data), model)
+        network = DecisionTransformer(config, shape, model)
         training, held = prepare(data, network, place)
         identity: dict[str, Any] = {
             "config": asdict(config),
@@ -127,16 +146,18 @@ def train(
             "model": None if model is None else {"name": name_of(model), "layers": digest(network.own)},
             "init": None,
         }
-        if start:  # the input statistics come along, because the weights were fitted to them
-            runs.read_record(start)
+        if model is not None:
+            _try_out(network, training)
+        if start:
+            fitted = copy.deepcopy(network.features)
             runs.load_weights(network, start)
+            network.features.cover(fitted, earlier["reward"] == identity["reward"])
             identity["init"] = hashlib.sha256((start / runs.CHECKPOINT).read_bytes()).hexdigest()[:16]
         if run is None:  # a user's code can change under the same name, so such a run is never reused
             name = digest([identity, versions()]) if model is None else uuid.uuid4().hex[:16]
             run = cache_folder() / "runs" / name
         successes = np.array([episode.success for episode in data])
-        origins = tuple(sorted({episode.origin for episode in data}))
-        policy = Policy(network, data.spec, rule, data.returns, successes, origins, Path(run).expanduser())
+        policy = Policy(network, data.spec, rule, data.returns, successes, Path(run).expanduser())
 
         monitored = _evenly(config.steps, evaluations if data.spec.engine != "none" else 0)
 

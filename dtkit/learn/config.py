@@ -31,7 +31,7 @@ class Config:
     # Inputs
     context: int = _number(1, 1, 1000, whole=True)
     tokens: str = _choice("joint", "joint", "separate")
-    target_percentile: float = _number(99.0, 0, 100)
+    target_percentile: float = _number(None, 0, 100)
     use_return: bool = _choice(True, True, False)
     use_action: bool = _choice(False, True, False)
     use_pace: bool = _choice(True, True, False)
@@ -102,15 +102,14 @@ class Config:
 RECIPES: dict[str, dict[str, Any]] = {
     "goal": dict(
         steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
-        reachable=True, guidance=0,
+        reachable=True, guidance=0, target_percentile=99,
     ),
     "endless": dict(
         steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
-        reachable=False, guidance=0,
+        reachable=False, guidance=0, target_percentile=99,
     ),
     "lift": dict(guidance=1),
-    "can": dict(guidance=1),
-    "square": dict(steps=16_000),
+    "square": dict(steps=16_000, target_percentile=95),
 }  # fmt: skip
 
 # Without anything that dtkit adds to the paper.

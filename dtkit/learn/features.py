@@ -83,8 +83,7 @@ class Features(nn.Module):
         self.observation.fit(self._expanded(tape.observation))
         self.remaining.fit(tape.remaining)
         if not self.shape.discrete:
-            self.low, self.high = recording.actions.amin(0), recording.actions.amax(0)
-            self.action.set((self.high + self.low) / 2, (self.high - self.low) / 2)
+            self._limit(recording.actions.amin(0), recording.actions.amax(0))
         won = np.array([episode.success for episode in episodes])
         if not won.any():
             won[:] = True
@@ -98,6 +97,18 @@ class Features(nn.Module):
         self.unit.copy_((self.summit - timeless[steps].median()).clamp(min=1e-6) / 4)
         self.floor.fill_(_floor(tape.remaining[steps].cpu().numpy(), tape.remaining[~steps].cpu().numpy()))
         self.pace_scale.fit(self._raw_pace(tape)[steps])
+
+    def _limit(self, low: Float[Tensor, " action"], high: Float[Tensor, " action"]) -> None:
+        self.low, self.high = low, high
+        self.action.set((high + low) / 2, (high - low) / 2)
+
+    def cover(self, new: "Features", same_rule: bool) -> None:
+        """For fine-tuning: keep the statistics that the weights know, except where the new data outgrows them."""
+        if not self.shape.discrete:
+            self._limit(torch.minimum(self.low, new.low), torch.maximum(self.high, new.high))
+        if not same_rule or new.summit > self.summit:
+            for name in ("remaining", "pace_scale", "step_cost", "summit", "unit", "floor"):
+                setattr(self, name, getattr(new, name))
 
     def _expanded(self, observation: Float[Tensor, "*steps observation"]) -> Float[Tensor, "*steps size"]:
         """Each quaternion becomes its ten pairwise products, which are the same for q and -q."""

@@ -27,6 +27,9 @@ class Regression(nn.Module):
         super().__init__()
         self.network, self.actions, self.error = network, actions, error
 
+    def extra_repr(self) -> str:
+        return getattr(self.error, "__name__", "")
+
     def act(self, hidden: Hidden) -> Chunks:
         return self.network(hidden).float().unflatten(-1, (-1, self.actions))
 

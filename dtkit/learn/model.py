@@ -1,24 +1,20 @@
 """The Decision Transformer: features, tokens, a causal transformer, a head."""
 
-import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional
 
-from dtkit.errors import DtkitError
 from dtkit.learn.config import Config
 from dtkit.learn.features import Features, Shape
 from dtkit.learn.heads import Hidden, build_head, two_layers
+from dtkit.learn.own import OwnModel, describe_parts, own_parts
 from dtkit.learn.windows import Batch, Steps, real_steps
 
 Inputs = Float[Tensor, "batch context size"]
 Tokens = Float[Tensor, "batch token width"]
-Parts = nn.Module | Sequence[nn.Module]
-# A user's backbone, head or both, or a function that builds them from the config and the size of an action.
-OwnModel = Parts | Callable[[Config, int], Parts]
 
 REACH_QUANTILE = 0.96
 
@@ -78,25 +74,14 @@ class Block(nn.Module):
         return tokens + self.drop(self.feed(self.norm2(tokens)))
 
 
-def _own_parts(own: OwnModel | None, config: Config, actions: int) -> dict[str, nn.Module]:
-    if own is None:
-        return {}
-    built = own(config, actions) if callable(own) and not isinstance(own, nn.Module) else copy.deepcopy(own)
-    modules = list(built) if isinstance(built, Sequence) else [built]
-    parts = {"head" if hasattr(part, "loss") and hasattr(part, "act") else "backbone": part for part in modules}
-    if len(parts) != len(modules) or not all(isinstance(part, nn.Module) for part in modules):
-        raise DtkitError("model= takes a backbone, a head (a module with `loss` and `act`), or one of each.")
-    return parts
-
-
 class DecisionTransformer(nn.Module):
     def __init__(self, config: Config, shape: Shape, own: OwnModel | None = None) -> None:
         super().__init__()
         self.config, self.features = config, Features(config, shape)
         sizes = self.features.return_size, self.features.observation_size, shape.actions
         self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, shape.horizon)
-        parts = _own_parts(own, config, shape.actions)
-        self.own = repr(parts) if parts else ""  # tells one user's model from another of the same name
+        parts = own_parts(own, config, shape.actions)
+        self.own = describe_parts(own, parts)
         self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
         self.norm = nn.LayerNorm(config.width)
         self.head = parts.get("head") or build_head(config, shape)

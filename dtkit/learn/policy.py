@@ -29,7 +29,6 @@ class Policy:
     rule: Rule
     returns: Float[np.ndarray, " episode"]  # of the data's episodes
     successes: Bool[np.ndarray, " episode"]
-    origins: tuple[str, ...]  # the kinds of data that it learned from
     run: Path
     step: int = 0
     log: list[dict[str, Any]] = field(default_factory=list)

@@ -88,7 +88,8 @@ def _draw(task: Task, rows: Rows, cube: tuple[float, ...], size: int) -> Frames:
     mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
     for row, frame in zip(rows, frames, strict=True):
         data.qpos[:] = row[1 : 1 + model.nq]
-        mujoco.mj_fwdKinematics(model, data)
+        for place in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+            place(model, data)
         if not task.is_arm:
             camera.lookat[0] = data.xpos[1, 0]  # track the torso
         mujoco.mjv_updateScene(model, data, options, None, camera, mujoco.mjtCatBit.mjCAT_ALL, scene)

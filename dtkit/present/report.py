@@ -1,6 +1,7 @@
 """Re-executing notebooks with papermill, into reports."""
 
 import ast
+import json
 import os
 import re
 import sys
@@ -47,8 +48,9 @@ def _read(path: Path) -> NotebookNode:
 
 
 def literal(text: str) -> Any:
-    with suppress(ValueError, SyntaxError):
-        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    for parse in (json.loads, ast.literal_eval):
+        with suppress(ValueError, SyntaxError):
+            return parse(text)
     return text
 
 
@@ -60,8 +62,10 @@ def declared(path: Path) -> dict[str, Any]:
 def settle(notebooks: Sequence[Path], given: dict[str, Any]) -> dict[str, Any]:
     """The defaults, overridden. papermill itself only warns about a name that no notebook has."""
     defaults = {name: value for path in reversed(notebooks) for name, value in declared(path).items()}
-    for name in given:
+    for name, value in given.items():
         check_choice("parameter", name, sorted(defaults))
+        if isinstance(default := defaults[name], bool | dict) and not isinstance(value, type(default)):
+            raise DtkitError(f"The parameter {name} takes a value like {default}, not {value!r}.")
     return defaults | given
 
 

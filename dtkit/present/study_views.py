@@ -102,7 +102,7 @@ def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     wanted = ["loss"] if view["kind"] == "loss" else ["success", "return"]
     column = next((name for name in wanted if name in rows and rows[name].notna().any()), None)
     if column is None:
-        return display(markup.note("Nothing to draw: these methods need `sweep: true` or `evaluations:` in the study."))
+        return display(markup.note("Nothing to draw: train these with `sweep: true` or `evaluations:`."))
     if view["kind"] == "sweep":
         groups = rows.groupby("method", sort=False)
         curves = {str(name): across_seeds(part, ["target", "in_data"]).reset_index() for name, part in groups}

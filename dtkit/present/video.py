@@ -65,7 +65,10 @@ def clip(
     """Episodes of a dataset, by index, side by side and in step. One longer than `max_frames` allows is sped up."""
     if size not in range(64, rendering.MAX_SIZE + 1, 2):
         raise DtkitError(f"size must be an even number of pixels from 64 to {rendering.MAX_SIZE}, not {size!r}.")
-    chosen = data[np.atleast_1d(episodes)]
+    indices = np.atleast_1d(episodes)
+    if not (isinstance(data, Dataset) and len(indices) and set(indices) <= set(range(-len(data), len(data)))):
+        raise DtkitError(f"clip() takes a dataset and indices of its episodes, not {data!r} and {episodes!r}.")
+    chosen = data[indices]
     states = [rendering.states_of(episode, data.spec) for episode in chosen]
     seconds, last = rendering.step_seconds(data.spec), max(map(len, states)) - 1
     max_frames = max_frames or (ARM_FRAMES if data.spec.is_arm else WALKER_FRAMES)

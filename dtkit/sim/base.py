@@ -13,6 +13,13 @@ Info = dict[str, Any]
 Reading = tuple[Vector, float, bool]  # observation, dense reward, success
 
 
+def check_action(env: gymnasium.Env, given: Any) -> Vector:
+    action = np.asarray(given, dtype=float)
+    if action.shape != env.action_space.shape or not np.isfinite(action).all():
+        raise DtkitError(f"An action here is finite, with shape {env.action_space.shape}; got {given!r}.")
+    return action
+
+
 class ArmEnv(gymnasium.Env):
     """A robot arm whose observation, reward and success are functions of a state row and a scene."""
 
@@ -37,10 +44,7 @@ class ArmEnv(gymnasium.Env):
         return observation, {"success": success, "state": self.state(), "scene": self.scene}
 
     def step(self, action: Vector) -> tuple[Vector, float, bool, bool, Info]:
-        action = np.asarray(action, dtype=float)
-        if action.shape != self.action_space.shape or not np.isfinite(action).all():
-            raise DtkitError(f"An action of {self.task} is finite, with shape {self.action_space.shape}; got {action}.")
-        self.move(action)
+        self.move(check_action(self, action))
         self.steps += 1
         observation, reward, success = self.read()
         info = {"success": success, "state": self.state()}

@@ -9,7 +9,7 @@ from gymnasium.spaces import Box, Discrete
 
 from dtkit.episodes import Vector
 from dtkit.errors import DtkitError
-from dtkit.sim.base import Info
+from dtkit.sim.base import Info, check_action
 from dtkit.sim.tasks import Task, find_task
 
 
@@ -29,7 +29,7 @@ class GymEnv(gymnasium.Wrapper):
         self.core: Any = env.unwrapped
 
     def _with_state(self, info: Info) -> Info:
-        info["success"] = bool(info.get("is_success", False))
+        info["success"] = bool(info.get("is_success", info.get("success", False)))
         if hasattr(self.core, "set_state"):
             info["state"] = np.concatenate([[self.core.data.time], self.core.data.qpos, self.core.data.qvel])
         return info
@@ -42,5 +42,6 @@ class GymEnv(gymnasium.Wrapper):
         return observation, self._with_state(info)
 
     def step(self, action: Any) -> tuple[Vector, float, bool, bool, Info]:
+        check_action(self, action)
         observation, reward, terminated, truncated, info = self.env.step(action)
         return observation, float(reward), terminated, truncated, self._with_state(info)

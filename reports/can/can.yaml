@@ -1,0 +1,10 @@
+datasets: [can-mixed]
+seeds: [3, 4, 5]  # 0 and 1 were used in tuning
+methods:
+  Default: {sweep: true}
+  Filtered BC: {preset: filtered-bc}
+  Proficient BC: {preset: filtered-bc, quality: proficient}
+views:
+  Scores: &all {dataset: can-mixed, methods: [Default, Filtered BC, Proficient BC]}
+  In pairs: {<<: *all, kind: paired}
+  Steering: {<<: *all, kind: sweep}

@@ -1,0 +1,10 @@
+datasets: [lift-mixed]
+seeds: [0, 1, 2]
+methods:
+  Default: {sweep: true}
+  Filtered BC: {preset: filtered-bc}
+  Proficient BC: {preset: filtered-bc, quality: proficient}
+views:
+  Scores: &all {dataset: lift-mixed, methods: [Default, Filtered BC, Proficient BC]}
+  In pairs: {<<: *all, kind: paired}
+  Steering: {<<: *all, kind: sweep}
