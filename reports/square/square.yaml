@@ -1,5 +1,5 @@
 datasets: [square-mixed]
-seeds: [0, 1, 2]
+seeds: [3, 4, 5]  # 0 and 2 were used in tuning
 methods:
   Default:
   Filtered BC: {preset: filtered-bc}
