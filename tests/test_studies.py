@@ -128,3 +128,9 @@ def test_gains_are_paired_by_seed_and_start():
         for start in starts
     ]
     assert study_views.paired_gains(pd.DataFrame(rows)).values.tolist() == [["+3.0", "+1.9 to +4.1", "+2.0, +4.0"]]
+
+
+def test_seeds_that_all_succeed_do_not_claim_certainty():
+    rows = pd.DataFrame({"method": "DT", "success": [1.0] * 3, "return": [470.0, 471.0, 472.0], "episodes": 50})
+    summary = study_views.across_seeds(rows, ["method"]).loc["DT"]
+    assert (summary.success_low, summary.success_high) == pytest.approx((150 / (150 + 1.96**2), 1), abs=1e-4)

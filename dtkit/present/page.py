@@ -3,6 +3,7 @@
 import datetime
 import re
 from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from dtkit.present.markup import TEMPLATES
 from dtkit.present.plots import PLOTLY
 
 _markdown = mistune.create_markdown(plugins=["table"])
+SEE_LEAD = Markup('<p><a href="#lead">This is shown at the top of the report.</a></p>')
 
 
 def private(text: str) -> str:
@@ -54,16 +56,20 @@ def _outputs(cell: NotebookNode) -> Markup:
     return Markup().join(map(_output, cell.get("outputs", ())))
 
 
-def _cell(cell: NotebookNode, leads: bool) -> Markup:
-    if cell.cell_type == "markdown":  # one level down, under the page's own title
-        return Markup(
-            re.sub(r"<(/?)h([1-5])>", lambda tag: f"<{tag[1]}h{int(tag[2]) + 1}>", str(_markdown(cell.source)))
-        )
-    if cell.cell_type != "code":
-        return Markup()
-    code = Markup(highlight(private(cell.source), PythonLexer(), HtmlFormatter()))
-    shown = Markup('<p><a href="#lead">This is shown at the top of the report.</a></p>') if leads else _outputs(cell)
-    return Markup("<details><summary>Code</summary>{}</details>{}").format(code, shown)
+def _body(notebook: NotebookNode, lead: NotebookNode | None) -> Iterator[Markup]:
+    """Code cells that show nothing share a fold with the next one."""
+    sources = []
+    for cell, following in zip_longest(notebook.cells, notebook.cells[1:]):
+        if cell.cell_type == "markdown":  # one level down, under the page's own title
+            text = str(_markdown(cell.source))
+            yield Markup(re.sub(r"<(/?)h([1-5])>", lambda tag: f"<{tag[1]}h{int(tag[2]) + 1}>", text))
+        elif cell.cell_type == "code":
+            sources.append(private(cell.source))
+            shown = SEE_LEAD if cell is lead else _outputs(cell)
+            if shown or following is None or following.cell_type != "code":
+                code = Markup(highlight("\n\n".join(sources), PythonLexer(), HtmlFormatter()))
+                yield Markup("<details><summary>Code</summary>{}</details>{}").format(code, shown)
+                sources = []
 
 
 def _title(notebook: NotebookNode, fallback: str) -> str:
@@ -91,7 +97,7 @@ def render(notebooks: dict[str, NotebookNode], parameters: dict[str, Any]) -> st
     every = list(notebooks.values())
     lead = next((cell for notebook in every for cell in _tagged(notebook, "lead")), None)
     sections = [
-        {"title": _title(notebook, name), "body": Markup().join(_cell(cell, cell is lead) for cell in notebook.cells)}
+        {"title": _title(notebook, name), "body": Markup().join(_body(notebook, lead))}
         for name, notebook in notebooks.items()
     ]
     datasets = list(

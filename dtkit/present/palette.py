@@ -21,7 +21,8 @@ COLOURS = {
     "DT-10": "#8c564b",
     "DT-20": "#d62728",
 }
+_OTHERS = qualitative.Safe + qualitative.T10
 
 
 def colour(name: str) -> str:
-    return COLOURS.get(name.removesuffix(", large")) or qualitative.Dark24[zlib.crc32(name.encode()) % 24]
+    return COLOURS.get(name.removesuffix(", large")) or _OTHERS[zlib.crc32(name.encode()) % len(_OTHERS)]

@@ -65,7 +65,7 @@ def hand_paths(data: Dataset, each: int = 8) -> go.Figure:
             x=x, y=y, z=z, mode="lines", name=plain(quality), line={"color": colour(quality), "width": 3}
         )
     scene = {f"{axis}axis": {"title": f"{axis} (m)", "nticks": 5} for axis in "xyz"}
-    scene |= {"aspectmode": "cube", "camera": {"eye": {"x": 1.5, "y": 1.5, "z": 0.6}}}  # type: ignore[dict-item]
+    scene |= {"aspectmode": "cube", "camera": {"eye": {"x": 1.7, "y": 1.7, "z": 0.6}}}  # type: ignore[dict-item]
     margin, legend = {"l": 0, "r": 0, "t": 0, "b": 0}, {"orientation": "h", "y": 1}
     return figure.update_layout(template="plotly_white", height=480, scene=scene, margin=margin, legend=legend)
 
@@ -74,7 +74,7 @@ def curves(policy: Policy) -> go.Figure:
     log = policy.metrics
     outcome = next((column for column in ("success", "return") if column in log), None)
     titles = {"success": "Success (%)", "return": "Mean return"}
-    figure = panels(("Training step", "Loss an action"), *([("Training step", titles[outcome])] if outcome else []))
+    figure = panels(("Training step", "Loss per action"), *([("Training step", titles[outcome])] if outcome else []))
     for column, name, dash in (("loss", "Training loss", "solid"), ("held_out_loss", "Held-out loss", "dot")):
         if column in log:
             figure.add_scatter(x=log.step, y=log[column], name=name, line={"color": colour("DT"), "dash": dash})
@@ -134,5 +134,5 @@ def comparison(table: pd.DataFrame) -> go.Figure:
             "error_x": error_bars(table, column, scale),
         }
         figure.add_bar(**bars, marker_color=[*map(colour, table.index)], orientation="h", row=row, col=1)
-    height = len(shown) * (110 + 26 * len(table))
-    return figure.update_layout(showlegend=False, height=height).update_yaxes(autorange="reversed")
+    figure.update_layout(showlegend=False, height=len(shown) * max(230, 110 + 26 * len(table)))
+    return figure.update_yaxes(autorange="reversed", ticklabelstandoff=6)

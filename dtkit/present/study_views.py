@@ -9,7 +9,7 @@ import plotly.graph_objects as go
 from IPython.display import HTML, display
 from markupsafe import Markup
 
-from dtkit.experiments.intervals import mean_interval
+from dtkit.experiments.intervals import mean_interval, rate_interval
 from dtkit.experiments.plans import read_study
 from dtkit.experiments.studies import read_tables, run_study
 from dtkit.files import PathLike
@@ -25,6 +25,9 @@ def across_seeds(rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = (
             own = [group.iloc[0].get(f"{column}_{end}", float("nan")) for end in ("low", "high")]
             low, high = mean_interval(group[column]) if len(group) > 1 else own
             if column == "success":
+                if "episodes" in group and group.success.notna().all():  # seeds that agree still leave doubt
+                    pooled = rate_interval(np.arange(group.episodes.sum()) < round(group.success @ group.episodes))
+                    low, high = min(low, pooled[0]), max(high, pooled[1])
                 low, high = max(low, 0), min(high, 1)
             summary |= {column: group[column].mean(), f"{column}_low": low, f"{column}_high": high}
         return pd.Series(summary)
@@ -43,6 +46,10 @@ def scores_table(summary: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(columns | {"Return": text("return", 1, 1)}, summary.index).rename_axis(None)
 
 
+def _data_used(results: pd.DataFrame) -> HTML:
+    return HTML(Markup("<p>Data used here: {}.</p>").format("; ".join(results.data.unique())))
+
+
 def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
     summary = across_seeds(results, ["method"])
     table = scores_table(summary)
@@ -51,8 +58,9 @@ def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
         table["Paper, on robomimic's data"] = ["{}%, {}".format(*pair) if pair else "" for pair in pairs]
     first = results.groupby("method").first()
     table["Seeds × episodes"] = [f"{summary.seeds[m]:.0f} × {first.episodes[m]:.0f}" for m in table.index]
-    table["Data used here"] = first.data
-    display(markup.table(table), plots.comparison(summary))
+    if first.data.nunique() > 1:
+        table["Data used here"] = first.data
+    display(markup.table(table), _data_used(results), plots.comparison(summary))
 
 
 def paired_gains(episodes: pd.DataFrame) -> pd.DataFrame:
@@ -109,7 +117,7 @@ def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
         display(plots.response(curves), markup.table(steering(rows), 2))
     else:
         display(_over_training(rows, column))
-    display(HTML(Markup("<p>Data: {}.</p>").format("; ".join(tables["results"].data.unique()))))
+    display(_data_used(tables["results"]))
 
 
 def show_study(source: PathLike, *, official: bool = False) -> pd.DataFrame:
@@ -137,6 +145,7 @@ def show_study(source: PathLike, *, official: bool = False) -> pd.DataFrame:
                 for name, table in tables.items()
             }
             if len(chosen["results"]):
-                display(HTML(Markup("<h4>{} ({}, {} reward)</h4>").format(title, view["dataset"], reward)))
+                heading = dict.fromkeys([title, view["dataset"], *[f"{reward} reward"] * (reward != "auto")])
+                display(HTML(Markup("<h4>{}</h4>").format(" · ".join(map(str, heading)))))
                 _draw(view, chosen)
     return results

@@ -1,5 +1,5 @@
 datasets: [lift-mixed]
-seeds: [0, 1, 2]
+seeds: [3, 4, 5]  # 0 to 2 were used in tuning
 methods:
   Default: {sweep: true}
   Filtered BC: {preset: filtered-bc}
