@@ -1,6 +1,5 @@
 """The manual's Python examples run, page by page, and its links lead somewhere."""
 
-import functools
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -23,10 +22,10 @@ def test_examples_run_at_a_tiny_size(page, lift, tmp_path, monkeypatch):
     def briefly(data, config=None, *args, **options):
         return train(data, replace(config or dt.Config(), steps=3), *args, **options)
 
-    train = dt.train
+    train, load = dt.train, dt.load
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dt, "train", briefly)
-    monkeypatch.setattr(dt, "load", functools.partial(dt.load, scale=0.006))
+    monkeypatch.setattr(dt, "load", lambda source, **options: load(source, **options | {"scale": 0.006}))
     monkeypatch.setattr("dtkit.sim.tasks.Task.horizon", 3)
     lift.save("demos.hdf5")
     names = {}
