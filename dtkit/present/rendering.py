@@ -53,6 +53,15 @@ def _open_gl() -> Any:
     return context
 
 
+def _simplify_base(model: mujoco.MjModel) -> None:
+    """Draw what stands still by its collision shapes. Its meshes would take a third of a frame's time."""
+    for geom in map(model.geom, range(model.ngeom)):
+        body = model.body(geom.bodyid[0]).name
+        if body.startswith("fixed_mount") or body == "robot0_link0":
+            geom.group, geom.matid = 1 - geom.group.clip(max=1), -1
+            geom.rgba = (0.85, 0.85, 0.85, 1) if body == "robot0_link0" else (0.2, 0.2, 0.2, 1)
+
+
 @lru_cache(maxsize=2)
 def _stage(task: Task) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext, float]:
     """The task's model with its looks, what draws it, and the seconds in a step."""
@@ -61,6 +70,7 @@ def _stage(task: Task) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, 
         with suite.LOCK:
             env = suite.reference(task)
         model, seconds = copy.copy(env.sim.model._model), env.control_timestep
+        _simplify_base(model)
     else:
         core: Any = make_env(task).unwrapped
         model, seconds = core.model, core.dt

@@ -18,7 +18,7 @@ from dtkit.files import PathLike, atomic
 from dtkit.present import rendering
 
 # Enough frames to follow the motion, and few enough to render in a second or so without a GPU.
-ARM_FRAMES, WALKER_FRAMES = 48, 170
+ARM_FRAMES, WALKER_FRAMES = 40, 170
 SLOWEST_FPS, FASTEST_FPS = 8, 25
 HOLD_SECONDS = 0.7  # on the last frame, so that the outcome can be seen before the loop restarts
 

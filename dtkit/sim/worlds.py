@@ -8,6 +8,8 @@ from xml.etree import ElementTree
 import mujoco
 import numpy as np
 from jaxtyping import Int
+from scipy.spatial import ConvexHull
+from scipy.spatial.transform import Rotation
 
 from dtkit.episodes import Rows, Vector
 from dtkit.sim import suite
@@ -49,6 +51,14 @@ class World:
         return row, tuple(size.tolist())
 
 
+def _keep_hull(mesh: ElementTree.Element, full: mujoco.MjModel) -> None:
+    """Only a mesh's convex hull collides. One link's other faces are most of the model, which Lift's envs each copy."""
+    index = full.mesh(mesh.attrib["name"]).id
+    centred = full.mesh_vert[full.mesh_vertadr[index] :][: full.mesh_vertnum[index]]
+    points = Rotation.from_quat(np.roll(full.mesh_quat[index], -1)).apply(centred) + full.mesh_pos[index]
+    mesh.attrib = {"name": mesh.attrib["name"], "vertex": " ".join(map(str, points[ConvexHull(points).vertices].flat))}
+
+
 def _physics_only(env: Any, item: str) -> mujoco.MjModel:
     root = ElementTree.fromstring(env.model.get_xml())
     unused = {thing.root_body for thing in env.model.mujoco_objects if thing.name != item}
@@ -67,6 +77,8 @@ def _physics_only(env: Any, item: str) -> mujoco.MjModel:
     meshes = {geom.get("mesh") for geom in root.iter("geom")}
     for assets in root.iter("asset"):
         assets[:] = [mesh for mesh in assets if mesh.get("name") in meshes]
+    for mesh in root.iterfind("asset/mesh[@name='robot0_link1']"):
+        _keep_hull(mesh, env.sim.model._model)
     return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))
 
 
