@@ -10,7 +10,7 @@ from helpers import small, snapshot, wait_for
 from torch import nn
 
 import dtkit as dt
-from dtkit.experiments import training
+from dtkit.experiments import parallel, training
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -220,3 +220,11 @@ def test_a_graphed_step_never_waits_for_the_device(lift):
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert stepper.graph is not None and stepper.total.isfinite()
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU trains them in turn")
+def test_training_side_by_side_gives_each_config_its_own_policy(toy, tmp_path, monkeypatch):
+    monkeypatch.setattr("loky.cpu_count", lambda: 2)
+    configs = [small(steps=5, seed=seed) for seed in (7, 8)]
+    for config, policy in zip(configs, parallel.train_each(toy, configs), strict=True):
+        assert_equal_weights(policy, dt.train(toy, config, tmp_path / str(config.seed)))

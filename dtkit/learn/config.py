@@ -108,7 +108,7 @@ RECIPES: dict[str, dict[str, Any]] = {
         steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
         reachable=False, guidance=0, target_percentile=99,
     ),
-    "lift": dict(steps=3000, guidance=1),
+    "lift": dict(guidance=1),
     "square": dict(steps=16_000, target_percentile=95),
 }  # fmt: skip
 

@@ -4,7 +4,7 @@ seeds: [0]
 scale: 0.333333
 episodes: 25
 curve_episodes: 5
-config: {steps: 2000, batch: 64}
+config: {steps: 1000, batch: 64}
 presets:
   paper-small: {width: 48}
   paper-large: {width: 80}
