@@ -76,6 +76,9 @@ def test_a_report_works_offline_and_shows_markup_as_text(page, lift, tmp_path):
     slider.press("ArrowRight")
     assert lowest < requested() < first
 
+    page.emulate_media(media="print")
+    page.locator("img.still").wait_for()
+    page.emulate_media(media="screen")
     page.set_viewport_size({"width": 375, "height": 700})
     page.wait_for_function("document.documentElement.scrollWidth <= 375")
     assert (faults, requests) == ([], [page.url])
