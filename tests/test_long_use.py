@@ -43,12 +43,15 @@ def test_10_000_episodes(lift_policy):
     assert_flat(lambda part: [dt.evaluate(lift_policy, None, 100, 20 * part + turn, horizon=1) for turn in range(20)])
 
 
-def test_an_interrupted_evaluation_leaves_the_process_usable(lift_policy):
+def test_an_interrupted_evaluation_leaves_the_process_usable(lift_policy, request):
+    # A shell's background job ignores SIGINT, where a kernel does not.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     before = dt.evaluate(lift_policy, episodes=3, horizon=5).returns.tolist()
     threads = set(threading.enumerate())
     (timer := threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT))).start()
     with pytest.raises(KeyboardInterrupt):
-        dt.evaluate(lift_policy, episodes=10_000)
+        dt.evaluate(lift_policy, episodes=1000)
     timer.join()
     assert set(threading.enumerate()) <= threads
     assert dt.evaluate(lift_policy, episodes=3, horizon=5).returns.tolist() == before

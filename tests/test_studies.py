@@ -134,3 +134,11 @@ def test_seeds_that_all_succeed_do_not_claim_certainty():
     rows = pd.DataFrame({"method": "DT", "success": [1.0] * 3, "return": [470.0, 471.0, 472.0], "episodes": 50})
     summary = study_views.across_seeds(rows, ["method"]).loc["DT"]
     assert (summary.success_low, summary.success_high) == pytest.approx((150 / (150 + 1.96**2), 1), abs=1e-4)
+
+
+def test_a_method_may_keep_to_some_of_the_seeds(tmp_path):
+    (path := tmp_path / "some.yaml").write_text("datasets: lift-mixed\nseeds: [0, 1]\nmethods: {A: , B: {seeds: 0}}")
+    assert [(cell.method, cell.seed) for cell in read_study(path).cells] == [("A", 0), ("A", 1), ("B", 0)]
+    path.write_text(path.read_text().replace("seeds: 0", "seeds: 2"))
+    with pytest.raises(dt.DtkitError, match="0, 1"):
+        read_study(path)

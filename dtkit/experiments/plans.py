@@ -34,6 +34,7 @@ DEFAULTS: dict[str, Any] = {
 }
 METHOD_DEFAULTS: dict[str, Any] = {
     "preset": "default",
+    "seeds": None,
     "datasets": None,
     "quality": None,
     "evaluations": 0,
@@ -96,6 +97,15 @@ def _listed(what: str, value: Any, kind: type = str) -> list[Any]:
     return values
 
 
+def _part_of(what: str, method: dict[str, Any], plan: dict[str, Any], kind: type) -> list[Any]:
+    """A method may keep to some of the study's datasets or seeds."""
+    key = f"{what}s"
+    values = _listed(key, plan[key] if method[key] is None else method[key], kind)
+    for value in values:
+        check_choice(what, value, plan[key])
+    return values
+
+
 def _method_cells(name: str, given: Any, plan: dict[str, Any], official: bool) -> list[Cell]:
     settings = [spec.name for spec in fields(Config) if spec.name != "seed"]
     method = METHOD_DEFAULTS | _mapping("a method", given, [*METHOD_DEFAULTS, *settings])
@@ -107,9 +117,7 @@ def _method_cells(name: str, given: Any, plan: dict[str, Any], official: bool) -
     changes |= {key: value for key, value in method.items() if key in settings}
     if robomimic := preset == "bc-rnn":
         preset, changes = "default", BC_RNN | changes
-    datasets = _listed("datasets", method["datasets"] or plan["datasets"])
-    for dataset in datasets:
-        check_choice("dataset", dataset, plan["datasets"])
+    datasets, seeds = _part_of("dataset", method, plan, str), _part_of("seed", method, plan, int)
     shared = {key: plan[key] for key in ("task", "scale", "bonus", "episodes", "curve_episodes", "horizon")}
     shared |= {key: method[key] for key in ("evaluations", "sweep")}
     shared["quality"] = method["quality"] and _listed("quality", method["quality"])
@@ -123,7 +131,7 @@ def _method_cells(name: str, given: Any, plan: dict[str, Any], official: bool) -
             robomimic,
             **shared,
         )
-        for dataset, reward, seed in itertools.product(datasets, plan["rewards"], plan["seeds"])
+        for dataset, reward, seed in itertools.product(datasets, plan["rewards"], seeds)
     ]
 
 

@@ -77,6 +77,8 @@ def _physics_only(env: Any, item: str) -> mujoco.MjModel:
     meshes = {geom.get("mesh") for geom in root.iter("geom")}
     for assets in root.iter("asset"):
         assets[:] = [mesh for mesh in assets if mesh.get("name") in meshes]
+    # MuJoCo's default is 14 MB an env, whose pages the allocator would slowly come to hold.
+    ElementTree.SubElement(root, "size", memory="1M")
     for mesh in root.iterfind("asset/mesh[@name='robot0_link1']"):
         _keep_hull(mesh, env.sim.model._model)
     return mujoco.MjModel.from_xml_string(ElementTree.tostring(root, encoding="unicode"))

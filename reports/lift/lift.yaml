@@ -1,5 +1,6 @@
 datasets: [lift-mixed]
 seeds: [3, 4, 5]  # 0 to 2 were used in tuning
+config: {steps: 3000}  # half the default
 methods:
   Default: {sweep: true}
   Filtered BC: {preset: filtered-bc}
