@@ -25,4 +25,5 @@ _OTHERS = qualitative.Safe + qualitative.T10
 
 
 def colour(name: str) -> str:
-    return COLOURS.get(name.removesuffix(", large")) or _OTHERS[zlib.crc32(name.encode()) % len(_OTHERS)]
+    name = name.removesuffix(", large")
+    return COLOURS.get(name) or _OTHERS[zlib.crc32(name.encode()) % len(_OTHERS)]

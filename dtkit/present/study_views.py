@@ -47,7 +47,9 @@ def scores_table(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def _data_used(results: pd.DataFrame) -> HTML:
-    return HTML(Markup("<p>Data used here: {}.</p>").format("; ".join(results.data.unique())))
+    usual, *others = results.data.value_counts().index
+    exceptions = [f"For {' and '.join(results.method[results.data == data].unique())}: {data}." for data in others]
+    return HTML(Markup("<p>Data used here: {}. {}</p>").format(usual, " ".join(exceptions)))
 
 
 def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
@@ -58,8 +60,6 @@ def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
         table["Paper, on robomimic's data"] = ["{}%, {}".format(*pair) if pair else "" for pair in pairs]
     first = results.groupby("method").first()
     table["Seeds × episodes"] = [f"{summary.seeds[m]:.0f} × {first.episodes[m]:.0f}" for m in table.index]
-    if first.data.nunique() > 1:
-        table["Data used here"] = first.data
     display(markup.table(table), _data_used(results), plots.comparison(summary))
 
 
