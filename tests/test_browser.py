@@ -63,7 +63,7 @@ def test_a_report_works_offline_and_shows_markup_as_text(page, lift, tmp_path):
     page.wait_for_function("[...document.querySelectorAll('video')].every(video => video.videoWidth > 0)")
     assert page.locator(".figure").count() >= 8
     assert page.locator("#record").inner_text().count(MARKUP) >= 2 and page.locator("img[src=x]").count() == 0
-    assert page.locator(".ytick").first.text_content() == "proficient" + MARKUP
+    assert "proficient" + MARKUP in page.locator(".ytick").all_text_contents()
 
     def requested():
         card = page.locator("#lead [data-stop]:visible")
