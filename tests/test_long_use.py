@@ -3,6 +3,7 @@ import os
 import signal
 import threading
 
+import loky
 import psutil
 import pytest
 
@@ -11,36 +12,37 @@ import dtkit as dt
 pytestmark = pytest.mark.slow
 
 
-def assert_flat(work):
+def usage():
+    gc.collect()
+    process = psutil.Process()
+    return process.memory_info().rss / 2**20, process.num_threads(), process.num_fds(), len(process.children())
+
+
+def slider_moves(policy):
+    widget, seen = dt.slider(policy, horizon=1), []
+    for target in range(500):
+        widget.slider.value = target
+        seen += [usage()] if target in (99, 499) else []
+    assert widget.card.cache_info().misses >= 500
+    return seen
+
+
+def episodes(policy):
+    seen = []
+    for turn in range(100):
+        dt.evaluate(policy, None, 100, turn, horizon=1)
+        seen += [usage()] if turn in (19, 99) else []
+    return seen
+
+
+@pytest.mark.parametrize("work", [slider_moves, episodes], ids=["500 slider moves", "10,000 episodes"])
+def test_long_use_stays_flat(work, lift_policy):
     """A fifth of the work fills the caches, and the rest must add nothing."""
-
-    def usage():
-        gc.collect()
-        process = psutil.Process()
-        return process.memory_info().rss / 2**20, process.num_threads(), process.num_fds(), len(process.children())
-
-    work(0)
-    memory, *counts = usage()
-    for part in range(1, 5):
-        work(part)
-    later, *later_counts = usage()
+    # In a process of its own: holes that other tests left in the heap would count as growth when refilled.
+    with loky.ProcessPoolExecutor(1) as fresh:
+        (memory, *counts), (later, *later_counts) = fresh.submit(work, lift_policy).result()
     assert later < memory + 40
     assert all(now <= before for now, before in zip(later_counts, counts, strict=True))
-
-
-def test_500_slider_moves(lift_policy):
-    widget = dt.slider(lift_policy, horizon=1)
-
-    def move(part):
-        for target in range(100 * part, 100 * part + 100):
-            widget.slider.value = target
-
-    assert_flat(move)
-    assert widget.card.cache_info().misses >= 500
-
-
-def test_10_000_episodes(lift_policy):
-    assert_flat(lambda part: [dt.evaluate(lift_policy, None, 100, 20 * part + turn, horizon=1) for turn in range(20)])
 
 
 def test_an_interrupted_evaluation_leaves_the_process_usable(lift_policy, request):
