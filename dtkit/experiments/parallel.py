@@ -27,6 +27,8 @@ def train_each(data: Dataset, configs: Sequence[Config]) -> list[Policy]:
                 for future in [pool.submit(_finish, data, config, threads) for config in configs]:
                     future.result()
                     bar.update()
-        finally:
-            pool.shutdown(kill_workers=True)  # after an interruption, the checkpoints let the next call go on
+        except BaseException:
+            pool.shutdown(kill_workers=True)  # the checkpoints let the next call go on
+            raise
+        pool.shutdown()
     return [train(data, config) for config in configs]

@@ -81,9 +81,9 @@ def _execute(path: Path, given: dict[str, Any]) -> NotebookNode:
                 kernel_name="python3",
                 progress_bar=False,
                 extra_arguments=[
-                    "--IPKernelApp.capture_fd_output=False",
-                    "--log-level=ERROR",
-                ],  # bars reach the terminal
+                    "--IPKernelApp.capture_fd_output=False",  # so that bars reach the terminal
+                    "--log-level=CRITICAL",  # a busy machine's kernel logs its own shutdown as an error
+                ],
             )
         except papermill.PapermillExecutionError as error:
             cause = error.evalue if error.ename == "DtkitError" else page.strip_ansi("\n".join(error.traceback))
