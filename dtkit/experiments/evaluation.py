@@ -45,8 +45,8 @@ class Result:
 
     @property
     def success_interval(self) -> Interval:
-        flags = [episode.success for episode in self.episodes]
-        return rate_interval(flags) if self.has_success else (math.nan, math.nan)
+        successes = sum(episode.success for episode in self.episodes)
+        return rate_interval(successes, len(self.episodes)) if self.has_success else (math.nan, math.nan)
 
     def row(self) -> dict[str, float]:
         return {

@@ -9,10 +9,9 @@ from scipy import stats
 Interval = tuple[float, float]
 
 
-def rate_interval(flags: ArrayLike) -> Interval:
+def rate_interval(successes: int, episodes: int) -> Interval:
     """Wilson's, which stays honest at 0% and 100%."""
-    flags = np.asarray(flags, dtype=bool)
-    low, high = stats.binomtest(int(flags.sum()), flags.size).proportion_ci(method="wilson")
+    low, high = stats.binomtest(successes, episodes).proportion_ci(method="wilson")
     return float(low), float(high)
 
 

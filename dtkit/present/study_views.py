@@ -26,7 +26,7 @@ def across_seeds(rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = (
             low, high = mean_interval(group[column]) if len(group) > 1 else own
             if column == "success":
                 if "episodes" in group and group.success.notna().all():  # seeds that agree still leave doubt
-                    pooled = rate_interval(np.arange(group.episodes.sum()) < round(group.success @ group.episodes))
+                    pooled = rate_interval(round(group.success @ group.episodes), int(group.episodes.sum()))
                     low, high = min(low, pooled[0]), max(high, pooled[1])
                 low, high = max(low, 0), min(high, 1)
             summary |= {column: group[column].mean(), f"{column}_low": low, f"{column}_high": high}
