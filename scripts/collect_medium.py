@@ -38,8 +38,10 @@ def collect(source: Path) -> dt.Dataset:
         return act
 
     episodes: list[dt.Episode] = []
-    while sum(map(len, episodes)) < STEPS:
-        episodes += roll_out(task, actor_for, episode_seeds("generation", len(episodes), 128), label="Recording")
+    while (steps := sum(map(len, episodes))) < STEPS:
+        # Each call starts its workers afresh, so ask at once for as many episodes as seem to be missing.
+        count = 128 + (STEPS - steps) * len(episodes) // max(steps, 1)
+        episodes += roll_out(task, actor_for, episode_seeds("generation", len(episodes), count), label="Recording")
     kept = episodes[: np.searchsorted(np.cumsum([*map(len, episodes)]), STEPS) + 1]
     labels = {"quality": "medium", "origin": "generated", "source": f"{task.name}-medium"}
     return dt.Dataset([replace(each, name=f"demo_{n}", **labels) for n, each in enumerate(kept)], task)
