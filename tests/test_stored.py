@@ -1,8 +1,10 @@
 """What a release stored opens in every later one. Never regenerate tests/stored: add a folder for a new version."""
 
+import json
 from pathlib import Path
 
 import pytest
+from helpers import small
 
 import dtkit as dt
 from dtkit.experiments.studies import read_tables
@@ -16,11 +18,29 @@ def test_a_dataset_of_format_1():
     assert (data[0].success, data[0].quality, data[0].states.shape) == (True, "proficient", (34, 32))
 
 
-def test_a_run_of_format_1():
-    policy = dt.load_policy(STORED / "1" / "run")
+@pytest.mark.parametrize(
+    ("version", "uneven", "wanted"),
+    [
+        ("1", False, [-0.66565, -0.04348, -0.2345, -0.14513, -0.0584, 0.4002, -0.28377]),
+        ("2", True, [-0.68189, -0.01401, -0.23487, -0.16636, -0.09284, 0.38894, -0.30209]),
+    ],
+)
+def test_a_run(version, uneven, wanted):
+    policy = dt.load_policy(STORED / version / "run")
     policy.reset()
-    wanted = [-0.66565, -0.04348, -0.2345, -0.14513, -0.0584, 0.4002, -0.28377]
+    assert policy.config.ranked is policy.config.steady is uneven
     assert policy.act(dt.load(STORED / "1" / "dataset.hdf5")[0].observations[0]) == pytest.approx(wanted, abs=1e-4)
+
+
+def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(lift, tmp_path):
+    config = small(ranked=False, steady=False, weight_decay=0.5, pace_noise=0.1)
+    log = dt.train(lift, config, tmp_path).log
+    record = json.loads((tmp_path / "run.json").read_text()) | {"format": 1}
+    del record["config"]["ranked"], record["config"]["steady"]
+    (tmp_path / "run.json").write_text(json.dumps(record))
+    assert dt.train(lift, config, tmp_path).log == log
+    with pytest.raises(dt.DtkitError, match="ranked was False, now True"):
+        dt.train(lift, small(), tmp_path)
 
 
 def test_a_study_of_format_1():

@@ -25,7 +25,7 @@ from dtkit.learn.policy import Policy
 from dtkit.machine import versions
 from dtkit.sim.tasks import Task
 
-FORMAT = 1
+FORMAT = 2
 RECORD, CHECKPOINT, METRICS = "run.json", "checkpoint.safetensors", "metrics.csv"
 
 
@@ -39,7 +39,9 @@ def choose_device(device: str | None) -> torch.device:
 def read_record(run: Path) -> dict[str, Any]:
     try:
         record = json.loads((run / RECORD).read_bytes())
-        if record["format"] != FORMAT:
+        if record["format"] == 1:  # it drew the best episodes alike
+            record["config"] |= {"ranked": False, "steady": False}
+        elif record["format"] != FORMAT:
             raise DtkitError(f"{run} has format {record['format']}, and this dtkit reads {FORMAT}. Upgrade dtkit.")
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise DtkitError(f"{run} is not a readable run: {error}. Give the folder that train() wrote.") from error

@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float
 
 from dtkit.data.dataset import Dataset, relabel
 from dtkit.data.rewards import Dense, Named, SuccessBonus, describe_rule, name_of
@@ -22,6 +21,7 @@ from dtkit.experiments.evaluation import score
 from dtkit.experiments.stepper import Stepper
 from dtkit.files import PathLike, cache_folder, digest
 from dtkit.learn.config import Config
+from dtkit.learn.draws import best_episodes, step_chances
 from dtkit.learn.features import Shape
 from dtkit.learn.model import DecisionTransformer
 from dtkit.learn.own import OwnModel
@@ -50,18 +50,6 @@ def shape_of(data: Dataset) -> Shape:
     return Shape(observations, actions, discrete, horizon, data.has_success, quaternions)
 
 
-def best_episodes(data: Dataset) -> Bool[np.ndarray, " episode"]:
-    """The successes or, where there are none, the tenth with the highest returns."""
-    successes = np.array([episode.success for episode in data])
-    return successes if successes.any() else data.returns >= np.percentile(data.returns, 90)
-
-
-def _weights(data: Dataset, best: Bool[np.ndarray, " episode"], emphasis: float) -> Float[np.ndarray, " episode"]:
-    """The chance of drawing each of an episode's steps. `emphasis` of all draws go to the best episodes, alike."""
-    lengths = np.array([len(episode) for episode in data])
-    return (1 - emphasis) / lengths.sum() + emphasis * best / (max(best.sum(), 1) * lengths) + 1e-30
-
-
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Recording, Recording | None]:
     """Split off whole episodes, since neighbouring steps are nearly the same, and fit the input statistics."""
     config, best = model.config, best_episodes(data)
@@ -69,7 +57,7 @@ def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> 
     held, kept = np.split(order, [int(config.holdout * len(order))])
 
     def recording(part: np.ndarray) -> Recording:
-        weights = _weights(data[part], best[part], config.emphasis)
+        weights = step_chances(data[part], best[part], config)
         return Recording(data[part], weights, model.features.shape.choices, device)
 
     training = recording(kept)

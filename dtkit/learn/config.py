@@ -26,6 +26,8 @@ class Config:
     # Data
     episodes: str = _choice("all", "all", "best")
     emphasis: float = _number(None, 0, 1)
+    ranked: bool = _choice(None, True, False)
+    steady: bool = _choice(None, True, False)
     holdout: float = _number(0.05, 0, 0.5)
 
     # Inputs
@@ -93,6 +95,8 @@ class Config:
     def for_task(self, task: str, has_success: bool) -> Self:
         """This config with nothing left open."""
         recipe = RECIPES["goal" if has_success else "endless"] | RECIPES.get(task, {})
+        if has_success and self.use_return:
+            recipe |= STEERED
         recipe["chunk"] = max(recipe["chunk"], self.execute or 1)
         recipe["execute"] = min(recipe["execute"], self.chunk or recipe["chunk"])
         return replace(self, **{name: value for name, value in recipe.items() if getattr(self, name) is None})
@@ -102,20 +106,22 @@ class Config:
 RECIPES: dict[str, dict[str, Any]] = {
     "goal": dict(
         steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
-        reachable=True, guidance=0, target_percentile=99,
+        ranked=False, steady=False, reachable=True, guidance=0, target_percentile=99,
     ),
     "endless": dict(
         steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
-        reachable=False, guidance=0, target_percentile=99,
+        ranked=False, steady=False, reachable=False, guidance=0, target_percentile=99,
     ),
     "lift": dict(guidance=1),
-    "square": dict(steps=16_000, target_percentile=95),
+    "square": dict(steps=16_000),
 }  # fmt: skip
+# Steady draws leave less noise to learn by heart. The baselines draw it all, and keep the strong weight decay.
+STEERED = dict(ranked=True, steady=True, weight_decay=0.15, pace_noise=0.05)
 
 # Without anything that dtkit adds to the paper.
 _PLAIN = dict(
-    emphasis=0, use_pace=False, use_rotations=False, reachable=False, guidance=0, pace_noise=0, target_percentile=95,
-    chunk=1, execute=1, min_deviation=math.exp(-5),
+    emphasis=0, ranked=False, steady=False, use_pace=False, use_rotations=False, reachable=False, guidance=0,
+    pace_noise=0, target_percentile=95, chunk=1, execute=1, min_deviation=math.exp(-5),
 )  # fmt: skip
 # Section III of the paper. Where it is silent, the defaults of its released code.
 _PAPER = _PLAIN | dict(
