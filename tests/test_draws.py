@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit.learn.draws import best_episodes, step_chances
+from dtkit.learn.draws import best_episodes, episode_worth, step_chances
 
 
 def episodes(*kinds, unit=1.0):
@@ -16,8 +16,8 @@ def episodes(*kinds, unit=1.0):
 
 
 def shares(data, config):
-    chances = step_chances(data, best_episodes(data), config.for_task(data.task, data.has_success))
-    return chances * [len(episode) for episode in data]
+    config = config.for_task(data.task, data.has_success)
+    return step_chances(data, episode_worth(data, config), config) * [len(episode) for episode in data]
 
 
 KIND = st.tuples(st.integers(1, 30), st.integers(-5, 5), st.booleans(), st.sampled_from([0, 0.01, 1]))
@@ -40,11 +40,17 @@ def test_successes_are_drawn_by_the_rank_of_their_return():
 
 @pytest.mark.parametrize("unit", [0.01, 1, 100])
 def test_shaky_successes_are_passed_over_in_any_unit_but_a_slight_tremor_is_not(unit):
-    data = episodes((90, 5, True, 0), (90, 5, True, 0.03), (90, 5, True, 0.6), unit=unit)
-    smooth, slight, shaky = shares(data, dt.Config(emphasis=1))
+    data = episodes(*[(90, 5, True, 0)] * 60, (90, 5, True, 0.03), (90, 5, True, 0.6), unit=unit)
+    *_, smooth, slight, shaky = shares(data, dt.Config(emphasis=1))
     assert slight > 0.95 * smooth > 10 * shaky
 
 
+@pytest.mark.parametrize(("shaky", "wanted"), [(7, 3 / 10), (200, 3 / 50)])
+def test_a_few_steady_successes_do_not_take_all_the_draws(shaky, wanted):
+    data = episodes(*[(90, 5, True, 0)] * 3, *[(90, 5, True, 2)] * shaky)
+    assert shares(data, dt.Config(emphasis=1))[:3].sum() == pytest.approx(wanted, rel=0.01)
+
+
 def test_the_baselines_draw_all_successes_alike():
-    data = episodes((30, 1, True, 0), (90, 5, True, 0.6))
-    assert shares(data, dt.Config.preset("filtered-bc", emphasis=1)) == pytest.approx([0.5, 0.5])
+    data = episodes(*[(30, 1, True, 0), (90, 5, True, 0.6)] * 100)
+    assert shares(data, dt.Config.preset("filtered-bc", emphasis=1)) == pytest.approx([1 / 200] * 200)

@@ -21,7 +21,7 @@ from dtkit.experiments.evaluation import score
 from dtkit.experiments.stepper import Stepper
 from dtkit.files import PathLike, cache_folder, digest
 from dtkit.learn.config import Config
-from dtkit.learn.draws import best_episodes, step_chances
+from dtkit.learn.draws import episode_worth, step_chances
 from dtkit.learn.features import Shape
 from dtkit.learn.model import DecisionTransformer
 from dtkit.learn.own import OwnModel
@@ -52,12 +52,12 @@ def shape_of(data: Dataset) -> Shape:
 
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Recording, Recording | None]:
     """Split off whole episodes, since neighbouring steps are nearly the same, and fit the input statistics."""
-    config, best = model.config, best_episodes(data)
-    order = np.random.default_rng(0).permutation(np.flatnonzero(best | (config.episodes == "all")))
+    config, worth = model.config, episode_worth(data, model.config)
+    order = np.random.default_rng(0).permutation(np.flatnonzero((worth > 0) | (config.episodes == "all")))
     held, kept = np.split(order, [int(config.holdout * len(order))])
 
     def recording(part: np.ndarray) -> Recording:
-        weights = step_chances(data[part], best[part], config)
+        weights = step_chances(data[part], worth[part], config)
         return Recording(data[part], weights, model.features.shape.choices, device)
 
     training = recording(kept)

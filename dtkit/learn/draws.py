@@ -8,6 +8,7 @@ from dtkit.learn.config import Config
 
 # The jitter that halves an episode's chance. In robomimic's data, people have 0.02 or less and machines 0.3.
 JITTER = 0.05
+ENOUGH = 50  # steady episodes. Fewer would be learned by heart, so shaky ones make up the number.
 
 
 def best_episodes(data: Dataset) -> Bool[np.ndarray, " episode"]:
@@ -26,11 +27,19 @@ def jitter(data: Dataset) -> Float[np.ndarray, " episode"]:
     return np.array([np.median(move.mean(1)) if len(move) else 0.0 for move in moves])
 
 
-def step_chances(data: Dataset, best: Bool[np.ndarray, " episode"], config: Config) -> Float[np.ndarray, " episode"]:
-    """The chance of drawing each of an episode's steps. The best episodes share `emphasis` of all draws."""
-    lengths, shares = np.array([len(episode) for episode in data]), 1.0 * best
+def episode_worth(data: Dataset, config: Config) -> Float[np.ndarray, " episode"]:
+    """Up to 1 for each of the best episodes, and 0 for the others."""
+    best = best_episodes(data)
+    if not config.steady:
+        return 1.0 * best
+    worth = best / (1 + (jitter(data) / JITTER) ** 4)
+    lacking, withheld = max(ENOUGH - worth.sum(), 0), best - worth
+    return worth + withheld * lacking / max(withheld.sum(), lacking, 1e-9)
+
+
+def step_chances(data: Dataset, worth: Float[np.ndarray, " episode"], config: Config) -> Float[np.ndarray, " episode"]:
+    """The chance of drawing each of an episode's steps. `emphasis` of all draws are shared out by worth."""
+    lengths = np.array([len(episode) for episode in data])
     if config.ranked:
-        shares *= np.searchsorted(np.sort(data.returns[best]), data.returns, side="right")
-    if config.steady:
-        shares /= 1 + (jitter(data) / JITTER) ** 4
-    return (1 - config.emphasis) / lengths.sum() + config.emphasis * shares / ((shares.sum() or 1) * lengths) + 1e-30
+        worth = worth * np.searchsorted(np.sort(data.returns[worth > 0]), data.returns, side="right")
+    return (1 - config.emphasis) / lengths.sum() + config.emphasis * worth / ((worth.sum() or 1) * lengths) + 1e-30
