@@ -1,5 +1,5 @@
 datasets: [can-mixed]
-seeds: [3, 4, 5]  # 0 and 1 were used in tuning
+seeds: [4, 5, 6]  # 0 to 3 were used in tuning
 methods:
   Default: {sweep: true}
   Filtered BC: {preset: filtered-bc}
