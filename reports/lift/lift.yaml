@@ -1,6 +1,5 @@
 datasets: [lift-mixed]
-seeds: [3, 4, 5]  # 0 to 2 were used in tuning
-config: {steps: 3000}  # half the default
+seeds: [4, 5, 6]  # 0 to 3 were used in tuning
 methods:
   Default: {sweep: true}
   Filtered BC: {preset: filtered-bc}
