@@ -6,7 +6,7 @@ python scripts/benchmark.py run               # a whole run of the paper's large
 """
 
 import argparse
-import os
+import resource
 import statistics
 import tempfile
 import time
@@ -170,16 +170,23 @@ def slider() -> None:
     print(f"slider: a new position {statistics.median(new):.2f} s (worst {max(new):.2f}), a seen one {max(seen):.3f} s")
 
 
+def _one_load(path: Path) -> str:
+    def peak() -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+
+    before = peak()
+    return f"{seconds(lambda: dt.load(path)):.2f} s and {peak() - before:.2f} GB"
+
+
 def load() -> None:
-    """Files of Can-sized episodes, in a cache of their own."""
+    """Up to ten times `can-mixed`, which takes 13 GB of disk. Each load has a new process, for its peak memory."""
     episode = dt.load("can-mixed", scale=0.006)[-1:]
-    for count in (440, 4400):
+    for count in (4400, 44_000):
         with tempfile.TemporaryDirectory() as folder:
             path = replace(episode, episodes=episode.episodes * count).save(Path(folder) / "can.hdf5")
-            before, os.environ["DTKIT_CACHE"] = os.environ.get("DTKIT_CACHE", ""), folder
-            first, second = (seconds(lambda path=path: dt.load(path)) for _ in range(2))
-            os.environ["DTKIT_CACHE"] = before
-        print(f"load {count} episodes: {first:.2f} s, then {second:.2f} s", flush=True)
+            for turn in ("the first time", "again"):
+                with loky.ProcessPoolExecutor(1, env={"DTKIT_CACHE": folder}) as process:
+                    print(f"load {count} episodes {turn}: {process.submit(_one_load, path).result()}", flush=True)
 
 
 def run() -> None:
