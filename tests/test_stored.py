@@ -1,12 +1,15 @@
 """What a release stored opens in every later one. Never regenerate tests/stored: add a folder for a new version."""
 
 import json
+from dataclasses import asdict
 from pathlib import Path
 
 import pytest
 from helpers import small
 
 import dtkit as dt
+from dtkit.experiments.plans import read_study
+from dtkit.experiments.runs import read_record
 from dtkit.experiments.studies import read_tables
 
 STORED = Path(__file__).with_name("stored")
@@ -41,6 +44,15 @@ def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(lift, tmp_path):
     assert dt.train(lift, config, tmp_path).log == log
     with pytest.raises(dt.DtkitError, match="ranked was False, now True"):
         dt.train(lift, small(), tmp_path)
+
+
+def test_the_papers_cells_and_baselines_of_format_1_are_still_their_studys(tmp_path):
+    for cell in read_study("paper-quick").cells:
+        if cell.method != "Default":
+            config = asdict(cell.config if cell.robomimic else cell.config.for_task("lift", True))
+            old = {name: value for name, value in config.items() if name not in ("ranked", "steady")}
+            (tmp_path / "run.json").write_text(json.dumps({"format": 1, "config": old}))
+            assert read_record(tmp_path)["config"] == config, cell.method
 
 
 def test_a_study_of_format_1():

@@ -42,7 +42,7 @@ METHOD_DEFAULTS: dict[str, Any] = {
 }
 VIEW_KINDS = ("table", "paired", "training", "loss", "sweep")
 # robomimic's low-dimensional BC-RNN, in the words of Config.
-BC_RNN = {"steps": 100_000, "context": 10, "layers": 2, "width": 400, "batch": 100, "learning_rate": 1e-4}
+BC_RNN = dict(steps=100_000, context=10, layers=2, width=400, batch=100, learning_rate=1e-4, ranked=False, steady=False)
 
 
 @dataclass(frozen=True)
