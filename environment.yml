@@ -10,3 +10,4 @@ dependencies:
   - libegl
   - libgl
   - libglib
+  - evdev  # robosuite needs it, and pip cannot compile it here when the path holds a space
