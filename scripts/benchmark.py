@@ -6,7 +6,6 @@ python scripts/benchmark.py run               # a whole run of the paper's large
 """
 
 import argparse
-import resource
 import statistics
 import tempfile
 import time
@@ -171,8 +170,8 @@ def slider() -> None:
 
 
 def _one_load(path: Path) -> str:
-    def peak() -> float:
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    def peak() -> float:  # getrusage would count the parent's too
+        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
 
     before = peak()
     return f"{seconds(lambda: dt.load(path)):.2f} s and {peak() - before:.2f} GB"
