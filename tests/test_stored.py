@@ -35,15 +35,18 @@ def test_a_run(version, uneven, wanted):
     assert policy.act(dt.load(STORED / "1" / "dataset.hdf5")[0].observations[0]) == pytest.approx(wanted, abs=1e-4)
 
 
-def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(lift, tmp_path):
+def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(toy, tmp_path):
+    arrays = ([getattr(each, name) for each in toy] for name in ("observations", "actions", "rewards"))
+    data = dt.Dataset.from_arrays(*arrays, success=toy.returns > 0)
     config = small(ranked=False, steady=False, weight_decay=0.5, pace_noise=0.1)
-    log = dt.train(lift, config, tmp_path).log
+    assert config.for_task("lift", True) == small().for_task("lift", True)  # Lift's runs need no settings
+    log = dt.train(data, config, tmp_path).log
     record = json.loads((tmp_path / "run.json").read_text()) | {"format": 1}
     del record["config"]["ranked"], record["config"]["steady"]
     (tmp_path / "run.json").write_text(json.dumps(record))
-    assert dt.train(lift, config, tmp_path).log == log
+    assert dt.train(data, config, tmp_path).log == log
     with pytest.raises(dt.DtkitError, match="ranked was False, now True"):
-        dt.train(lift, small(), tmp_path)
+        dt.train(data, small(), tmp_path)
 
 
 def test_the_papers_cells_and_baselines_of_format_1_are_still_their_studys(tmp_path):

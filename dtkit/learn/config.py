@@ -95,7 +95,7 @@ class Config:
     def for_task(self, task: str, has_success: bool) -> Self:
         """This config with nothing left open."""
         recipe = RECIPES["goal" if has_success else "endless"] | RECIPES.get(task, {})
-        if has_success and self.use_return:
+        if has_success and self.use_return and task != "lift":
             recipe |= STEERED
         recipe["chunk"] = max(recipe["chunk"], self.execute or 1)
         recipe["execute"] = min(recipe["execute"], self.chunk or recipe["chunk"])
@@ -116,6 +116,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "square": dict(steps=16_000),
 }  # fmt: skip
 # Steady draws leave less noise to learn by heart. The baselines draw it all, and keep the strong weight decay.
+# So does Lift, which gains nothing from these and follows slow targets worse with them.
 STEERED = dict(ranked=True, steady=True, weight_decay=0.15, pace_noise=0.05)
 
 # Without anything that dtkit adds to the paper.
