@@ -94,30 +94,28 @@ class Config:
 
     def for_task(self, task: str, has_success: bool) -> Self:
         """This config with nothing left open."""
-        recipe = RECIPES["goal" if has_success else "endless"] | RECIPES.get(task, {})
-        if has_success and self.use_return and task != "lift":
-            recipe |= STEERED
+        steered = _STEERED if self.use_return else {}
+        recipe = _GOAL | steered | _TASKS.get(task, {}) if has_success else _ENDLESS.copy()
         recipe["chunk"] = max(recipe["chunk"], self.execute or 1)
         recipe["execute"] = min(recipe["execute"], self.chunk or recipe["chunk"])
         return replace(self, **{name: value for name, value in recipe.items() if getattr(self, name) is None})
 
 
-# By kind of task, then by name. docs/recipe.md gives the reasons.
-RECIPES: dict[str, dict[str, Any]] = {
-    "goal": dict(
-        steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
-        ranked=False, steady=False, reachable=True, guidance=0, target_percentile=99,
-    ),
-    "endless": dict(
-        steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
-        ranked=False, steady=False, reachable=False, guidance=0, target_percentile=99,
-    ),
-    "lift": dict(guidance=1),
-    "square": dict(steps=16_000),
-}  # fmt: skip
+# The default by kind of task, then by name. docs/recipe.md gives the reasons.
+_ENDLESS: dict[str, Any] = dict(
+    steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
+    ranked=False, steady=False, reachable=False, guidance=0, target_percentile=99,
+)  # fmt: skip
+_GOAL: dict[str, Any] = dict(
+    steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
+    ranked=False, steady=False, reachable=True, guidance=0, target_percentile=99,
+)  # fmt: skip
 # Steady draws leave less noise to learn by heart. The baselines draw it all, and keep the strong weight decay.
-# So does Lift, which gains nothing from these and follows slow targets worse with them.
-STEERED = dict(ranked=True, steady=True, weight_decay=0.15, pace_noise=0.05)
+_STEERED = dict(ranked=True, steady=True, weight_decay=0.15, pace_noise=0.05)
+_TASKS: dict[str, dict[str, Any]] = {
+    "lift": _GOAL | dict(guidance=1),  # it gains nothing from _STEERED, and follows slow targets worse
+    "square": dict(steps=16_000),
+}
 
 # Without anything that dtkit adds to the paper.
 _PLAIN = dict(

@@ -1,4 +1,4 @@
-# From the paper's recipe to dtkit's default, one change a row, at one small size and budget.
+# From the paper's recipe to dtkit's default on Lift, one change a row, at one small size and budget.
 datasets: [lift-mixed]
 scale: 0.333333
 seeds: [0, 1, 2]
@@ -16,8 +16,4 @@ methods:
   Weight decay: &decayed {<<: *pace, weight_decay: 0.5}
   Rotation features: &turned {<<: *decayed, use_rotations: true}
   Target at the 99th percentile: &higher {<<: *turned, target_percentile: 99}
-  Reachable pace and guidance: &held {<<: *higher, reachable: true, guidance: 1}
-  Ranked draws: &ranked {<<: *held, ranked: true}
-  Steady draws: &steady {<<: *ranked, steady: true}
-  Less weight decay: &lighter {<<: *steady, weight_decay: 0.15}
-  Less pace noise: {<<: *lighter, pace_noise: 0.05}
+  Reachable pace and guidance: {<<: *higher, reachable: true, guidance: 1}
