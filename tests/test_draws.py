@@ -16,7 +16,7 @@ def episodes(*kinds, unit=1.0):
 
 
 def shares(data, config):
-    config = config.for_task(data.task, data.has_success)
+    config = config.for_data(data)
     return step_chances(data, episode_worth(data, config), config) * [len(episode) for episode in data]
 
 

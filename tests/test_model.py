@@ -119,3 +119,11 @@ def test_every_preset_trains_and_acts(lift, preset):
 def test_bad_configs_are_refused_by_name(changes):
     with pytest.raises(dt.DtkitError, match=next(iter(changes))):
         dt.Config(**changes)
+
+
+@pytest.mark.parametrize(("size", "wanted"), [(200, 6000), (2400, 6000), (4000, 10_000), (6400, 16_000), (9000, 16_000)])
+def test_the_default_and_its_baselines_train_longer_on_more_data(size, wanted):
+    rows = np.zeros((1, 100, 1))
+    data = dt.Dataset.from_arrays(rows, rows, rows[..., 0], success=[True])[[0] * size]
+    assert {dt.Config.preset(name).for_data(data).steps for name in ("default", "bc", "filtered-bc")} == {wanted}
+    assert dt.Config(steps=7).for_data(data).steps == 7

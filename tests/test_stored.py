@@ -35,11 +35,11 @@ def test_a_run(version, uneven, wanted):
     assert policy.act(dt.load(STORED / "1" / "dataset.hdf5")[0].observations[0]) == pytest.approx(wanted, abs=1e-4)
 
 
-def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(toy, tmp_path):
+def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(toy, lift, tmp_path):
     arrays = ([getattr(each, name) for each in toy] for name in ("observations", "actions", "rewards"))
     data = dt.Dataset.from_arrays(*arrays, success=toy.returns > 0)
     config = small(ranked=False, steady=False, weight_decay=0.5, pace_noise=0.1)
-    assert config.for_task("lift", True) == small().for_task("lift", True)  # Lift's runs need no settings
+    assert config.for_data(lift) == small().for_data(lift)  # Lift's runs need none of them
     log = dt.train(data, config, tmp_path).log
     record = json.loads((tmp_path / "run.json").read_text()) | {"format": 1}
     del record["config"]["ranked"], record["config"]["steady"]
@@ -49,10 +49,10 @@ def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(toy, tmp_path):
         dt.train(data, small(), tmp_path)
 
 
-def test_the_papers_cells_and_baselines_of_format_1_are_still_their_studys(tmp_path):
+def test_the_papers_cells_and_baselines_of_format_1_are_still_their_studys(lift, tmp_path):
     for cell in read_study("paper-quick").cells:
         if cell.method != "Default":
-            config = asdict(cell.config if cell.robomimic else cell.config.for_task("lift", True))
+            config = asdict(cell.config if cell.robomimic else cell.config.for_data(lift))
             old = {name: value for name, value in config.items() if name not in ("ranked", "steady")}
             (tmp_path / "run.json").write_text(json.dumps({"format": 1, "config": old}))
             assert read_record(tmp_path)["config"] == config, cell.method

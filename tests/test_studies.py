@@ -97,10 +97,10 @@ def test_a_file_saved_on_windows_reads_the_same(path, encoding):
     assert read_study(path) == clean
 
 
-def test_the_ablation_goes_from_the_papers_recipe_to_the_default():
+def test_the_ablation_goes_from_the_papers_recipe_to_the_default(lift):
     first, *_, last = (cell.config for cell in read_study("recipe").cells if cell.seed == 0)
     size = {name: getattr(first, name) for name in ("steps", "batch", "width", "layers")}
-    assert (first, last) == (dt.Config.preset("paper-small", **size), dt.Config(**size).for_task("lift", True))
+    assert (first, last) == (dt.Config.preset("paper-small", **size), dt.Config(**size).for_data(lift))
 
 
 def test_every_method_of_the_paper_study_is_drawn():

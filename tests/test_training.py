@@ -211,7 +211,7 @@ def test_the_bf16_loss_curve_follows_float32_eager(lift, device):
 
 @on_gpu
 def test_a_graphed_step_never_waits_for_the_device(lift):
-    model = training.DecisionTransformer(small().for_task("lift", True), training.shape_of(lift))
+    model = training.DecisionTransformer(small().for_data(lift), training.shape_of(lift))
     stepper = training.Stepper(model, training.prepare(lift, model, torch.device("cuda", 0))[0])
     stepper(0)
     torch.cuda.set_sync_debug_mode("error")

@@ -29,7 +29,7 @@ def cell_data(cell: Cell) -> Dataset:
 
 def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
     if (folder / cell.folder / runs.RECORD).exists():
-        config = cell.config if cell.robomimic else cell.config.for_task(data.task, data.has_success)
+        config = cell.config if cell.robomimic else cell.config.for_data(data)
         runs.check_identity(folder / cell.folder, {"config": asdict(config), "data": data.fingerprint})
 
 

@@ -116,7 +116,7 @@ def train(
     if isinstance(rule, Named):
         raise rule.missing()
     data = data if data.rule else relabel(data, rule)
-    config = (config or Config()).for_task(data.task, data.has_success)
+    config = (config or Config()).for_data(data)
     start = init.run if isinstance(init, Policy) else None if init is None else Path(init).expanduser()
     place, shape = runs.choose_device(device), shape_of(data)
     if start:  # the weights know the first run's clock

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from typing import Any, Self
 
+from dtkit.data.dataset import Dataset
 from dtkit.errors import DtkitError, check_choice
 
 
@@ -18,7 +19,7 @@ def _choice(default: object, *choices: object) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
-    """A field left at None takes the best value known for the data's task. docs/api.md explains each."""
+    """A field left at None takes the best value known for the data. docs/api.md explains each."""
 
     steps: int = _number(None, 1, whole=True)
     seed: int = _number(0, 0, 2**31, whole=True)
@@ -92,10 +93,14 @@ class Config:
             check_choice("setting", setting, [spec.name for spec in fields(cls)])
         return cls(**PRESETS[name] | changes)
 
-    def for_task(self, task: str, has_success: bool) -> Self:
+    def for_data(self, data: Dataset) -> Self:
         """This config with nothing left open."""
-        steered = _STEERED if self.use_return else {}
-        recipe = _GOAL | steered | _TASKS.get(task, {}) if has_success else _ENDLESS.copy()
+        if data.has_success:
+            # About three passes over large data. As many steps would learn small data by heart.
+            steps = min(max(sum(map(len, data)) // 40, 6000), 16_000)
+            recipe = _GOAL | {"steps": steps} | (_STEERED if self.use_return else {}) | _TASKS.get(data.task, {})
+        else:
+            recipe = _ENDLESS.copy()
         recipe["chunk"] = max(recipe["chunk"], self.execute or 1)
         recipe["execute"] = min(recipe["execute"], self.chunk or recipe["chunk"])
         return replace(self, **{name: value for name, value in recipe.items() if getattr(self, name) is None})
@@ -107,7 +112,7 @@ _ENDLESS: dict[str, Any] = dict(
     ranked=False, steady=False, reachable=False, guidance=0, target_percentile=99,
 )  # fmt: skip
 _GOAL: dict[str, Any] = dict(
-    steps=6000, head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
+    head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
     ranked=False, steady=False, reachable=True, guidance=0, target_percentile=99,
 )  # fmt: skip
 # Steady draws leave less noise to learn by heart. The baselines draw it all, and keep the strong weight decay.
