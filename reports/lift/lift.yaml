@@ -4,7 +4,8 @@ methods:
   Default: {sweep: true}
   Filtered BC: {preset: filtered-bc}
   Proficient BC: {preset: filtered-bc, quality: proficient}
+  Proficient BC at 3,000 steps: {preset: filtered-bc, quality: proficient, steps: 3000}
 views:
-  Scores: &all {dataset: lift-mixed, methods: [Default, Filtered BC, Proficient BC]}
+  Scores: &all {dataset: lift-mixed, methods: [Default, Filtered BC, Proficient BC, "Proficient BC at 3,000 steps"]}
   In pairs: {<<: *all, kind: paired}
   Steering: {<<: *all, kind: sweep}
