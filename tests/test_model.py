@@ -121,7 +121,9 @@ def test_bad_configs_are_refused_by_name(changes):
         dt.Config(**changes)
 
 
-@pytest.mark.parametrize(("size", "wanted"), [(200, 6000), (2400, 6000), (4000, 10_000), (6400, 16_000), (9000, 16_000)])
+@pytest.mark.parametrize(
+    ("size", "wanted"), [(200, 6000), (2400, 6000), (4000, 10_000), (6400, 16_000), (9000, 16_000)]
+)
 def test_the_default_and_its_baselines_train_longer_on_more_data(size, wanted):
     rows = np.zeros((1, 100, 1))
     data = dt.Dataset.from_arrays(rows, rows, rows[..., 0], success=[True])[[0] * size]

@@ -95,6 +95,7 @@ class Config:
 
     def for_data(self, data: Dataset) -> Self:
         """This config with nothing left open."""
+        recipe: dict[str, Any]
         if data.has_success:
             # About three passes over large data. As many steps would learn small data by heart.
             steps = min(max(sum(map(len, data)) // 40, 6000), 16_000)
