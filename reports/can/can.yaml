@@ -4,7 +4,7 @@ methods:
   Default: {sweep: true}
   Filtered BC: {preset: filtered-bc}
   Proficient BC: {preset: filtered-bc, quality: proficient, steps: 16000}  # the default's steps on all the data
-  Proficient BC at 6,000 steps: {preset: filtered-bc, quality: proficient}
+  Proficient BC at 6,000 steps: {preset: filtered-bc, quality: proficient, steps: 6000}
   Even draws: &even {steps: 6000, ranked: false, steady: false, weight_decay: 0.5, pace_noise: 0.1}
   Ranked draws: &ranked {<<: *even, ranked: true}
   Steady draws: &steady {<<: *ranked, steady: true}
