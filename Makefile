@@ -5,7 +5,7 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 .PHONY: report lab test test-all test-slow
 
 report: .venv/.installed-test
-	$(PYTHON) -m dtkit report -p budget quick $(ARGS)
+	$(PYTHON) -m dtkit report $(ARGS)
 
 lab: .venv/.installed-test
 	$(PYTHON) -m dtkit lab $(ARGS)

@@ -5,35 +5,35 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from dtkit.data.dataset import Dataset, relabel
-    from dtkit.data.rewards import Dense, Sparse, SuccessBonus
-    from dtkit.data.sources import load
     from dtkit.episodes import Episode
     from dtkit.errors import DtkitError
-    from dtkit.experiments.evaluation import collect, evaluate, sweep
-    from dtkit.experiments.runs import load_policy
-    from dtkit.experiments.training import train
-    from dtkit.learn.config import Config
-    from dtkit.learn.heads import Regression
-    from dtkit.learn.policy import Policy
-    from dtkit.present.steering import slider
-    from dtkit.present.video import clip
-    from dtkit.sim.envs import make_env
+    from dtkit.evaluation import collect, evaluate, sweep
+    from dtkit.method.config import Config
+    from dtkit.method.heads import Regression
+    from dtkit.policy import Policy
+    from dtkit.rewards import Dense, Sparse, SuccessBonus
+    from dtkit.runs import load_policy
+    from dtkit.show.steering import slider
+    from dtkit.show.video import clip
+    from dtkit.sources import load
+    from dtkit.tasks import make_env
+    from dtkit.training import train
 
 _HOMES = {
     "data.dataset": ("Dataset", "relabel"),
-    "data.rewards": ("Dense", "Sparse", "SuccessBonus"),
-    "data.sources": ("load",),
+    "rewards": ("Dense", "Sparse", "SuccessBonus"),
+    "sources": ("load",),
     "episodes": ("Episode",),
     "errors": ("DtkitError",),
-    "experiments.evaluation": ("collect", "evaluate", "sweep"),
-    "experiments.runs": ("load_policy",),
-    "experiments.training": ("train",),
-    "learn.config": ("Config",),
-    "learn.heads": ("Regression",),
-    "learn.policy": ("Policy",),
-    "present.steering": ("slider",),
-    "present.video": ("clip",),
-    "sim.envs": ("make_env",),
+    "evaluation": ("collect", "evaluate", "sweep"),
+    "runs": ("load_policy",),
+    "training": ("train",),
+    "method.config": ("Config",),
+    "method.heads": ("Regression",),
+    "policy": ("Policy",),
+    "show.steering": ("slider",),
+    "show.video": ("clip",),
+    "tasks": ("make_env",),
 }
 __all__ = [name for names in _HOMES.values() for name in names]
 

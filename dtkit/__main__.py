@@ -1,5 +1,5 @@
 import sys
 
-from dtkit.present.cli import main
+from dtkit.show.cli import main
 
 sys.exit(main())

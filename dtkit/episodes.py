@@ -1,13 +1,14 @@
 """The record of one episode, whether it was read from a file or rolled out."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 
 Vector = Float[np.ndarray, " size"]
 Rows = Float[np.ndarray, "step size"]
+Scene = tuple[float, ...]  # what a state row leaves out, such as the half-sizes of a cube
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -20,10 +21,12 @@ class Episode:
     dense: Float[np.ndarray, " step"]  # the simulator's own reward, which every rule starts from
     successes: Bool[np.ndarray, " step"]
     final_observation: Float[np.ndarray, " observation"] | None = None
-    states: Float[np.ndarray, "step+1 state"] | None = None  # rows of time, qpos, qvel
-    scene: tuple[float, ...] = ()  # what a state leaves out: the half-sizes of Lift's cube
+    states: Float[np.ndarray, "step+1 state"] | None = None  # the simulator's
+    scene: Scene = ()
+    terminated: bool = False  # the task itself ended it, by success or by a fall
+    judged: bool = False  # something said whether it succeeded, so no success means failure
     quality: str = "unlabelled"
-    origin: str = "arrays"  # the kind of data: generated, robomimic, d4rl, minari, file, rollout or arrays
+    origin: str = "arrays"  # the kind of data: generated, rollout, arrays, file, or a publisher such as robomimic
     source: str = ""  # the dataset or file, without its folder
     name: str = ""
     masks: tuple[str, ...] = ()
@@ -46,6 +49,11 @@ class Episode:
         return bool(self.successes.any())
 
     @property
+    def truncated(self) -> bool:
+        """Whether it was cut off, by a horizon or by whoever recorded it."""
+        return not self.terminated
+
+    @property
     def total(self) -> float:
         """The episode's return."""
         return float(self.rewards.sum())
@@ -62,16 +70,29 @@ class Episode:
         return cls(**arrays, **labels)
 
     def until_success(self) -> Self:
-        steps = int(self.successes.argmax()) + 1
-        if not self.success or steps == len(self):
+        """The episode as a task that ends at success would have left it."""
+        if not self.success:
             return self
+        steps = int(self.successes.argmax()) + 1
+        if steps == len(self):
+            return replace(self, terminated=True)
         return replace(
             self,
             **{name: getattr(self, name)[:steps] for name in STEP_ARRAYS},
             final_observation=self.observations[steps],
             states=None if self.states is None else self.states[: steps + 1],
+            terminated=True,
         )
 
 
 STEP_ARRAYS = ("observations", "actions", "rewards", "dense", "successes")
 ARRAYS = (*STEP_ARRAYS, "final_observation", "states")
+
+
+class Running(NamedTuple):
+    """The episodes of a batch that have not ended, and what their last step gave."""
+
+    slots: Int[np.ndarray, " running"]
+    observations: Float[np.ndarray, "running observation"]
+    dense: Float[np.ndarray, " running"]
+    successes: Bool[np.ndarray, " running"]

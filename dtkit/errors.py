@@ -8,6 +8,10 @@ class DtkitError(Exception):
     """Base of every refusal. The message names the cause and the remedy."""
 
 
+class NoVideo(DtkitError):
+    """This machine or this episode cannot be rendered. Everything else still works."""
+
+
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise DtkitError(f"Unknown {what} {value!r}. Choose from: {', '.join(map(str, choices))}.")

@@ -10,7 +10,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +19,15 @@ import numpy as np
 import torch
 
 import dtkit as dt
-from dtkit.experiments import runs, training
-from dtkit.experiments.stepper import Stepper
-from dtkit.learn.model import DecisionTransformer
-from dtkit.learn.windows import Batch, Recording, Steps
+from dtkit import runs, training
 from dtkit.machine import describe_machine
+from dtkit.method.model import DecisionTransformer
+from dtkit.method.optimiser import Optimiser
+from dtkit.method.windows import Batch, Buffer, Steps
 from dtkit.sim import suite
 from dtkit.sim.controller import SUBSTEPS
-from dtkit.sim.tasks import ARMS, find_task
+from dtkit.tasks import find_task
+from dtkit.tasks.arms.arm import OBSERVATION_KEYS
 
 SCALE = 1 / 3  # the quick budget's, so that `make report` and this share their data and policy
 
@@ -54,9 +54,9 @@ def replay(env: Any, actions: np.ndarray) -> float:
 
 def env() -> None:
     """A whole step with its observation and reward, on one core, along a scripted episode with a grasp."""
-    for task in ARMS:
+    for task in ("lift", "can", "square"):
         episode = dt.load(f"{task}-mixed", scale=0.006)[0]
-        ours, theirs, times = dt.make_env(task), suite.make(find_task(task), hard_reset=False), []
+        ours, theirs, times = dt.make_env(task), suite.make(find_task(task).env, {}, hard_reset=False), []
         for _ in range(5):
             ours.reset(options={"state": episode.states[0]})
             theirs.reset()
@@ -69,8 +69,8 @@ def env() -> None:
 class Windows(torch.utils.data.Dataset):
     """The usual way: each window is sliced on the host, and a DataLoader stacks them."""
 
-    def __init__(self, recording: Recording, context: int) -> None:
-        self.parts, self.context = [part.cpu() for part in (*recording.tape, recording.actions)], context
+    def __init__(self, buffer: Buffer, context: int) -> None:
+        self.parts, self.context = [part.cpu() for part in (*buffer.steps, buffer.actions)], context
 
     def __len__(self) -> int:
         return len(self.parts[0]) - self.context
@@ -80,9 +80,9 @@ class Windows(torch.utils.data.Dataset):
 
 
 def training_step(data: dt.Dataset, preset: str) -> None:
-    device, config = runs.choose_device(None), dt.Config.preset(preset)
+    device, config = runs.choose_device(None), training.settle(dt.Config.preset(preset), data)
     model, plain = (DecisionTransformer(config, training.shape_of(data)) for _ in range(2))
-    stepper = Stepper(model, training.prepare(data, model, device)[0])
+    ours = Optimiser(model, training.prepare(data, model, device)[0])
     windows = Windows(training.prepare(data, plain, device)[0], config.context)
     sampler = torch.utils.data.RandomSampler(windows, replacement=True, num_samples=10**9)
     batches = iter(torch.utils.data.DataLoader(windows, config.batch, sampler=sampler))
@@ -102,7 +102,7 @@ def training_step(data: dt.Dataset, preset: str) -> None:
     def timed(take: Callable[[int], object]) -> float:
         return 1000 * seconds(lambda: [take(step) for step in range(steps)]) / steps
 
-    times = [[timed(stepper), timed(plain_step)] for _ in range(6)]
+    times = [[timed(ours.step), timed(plain_step)] for _ in range(6)]
     compare(f"{preset} training step on {device.type}", *np.median(times[1:], 0), "ms")
 
 
@@ -115,12 +115,12 @@ def stock_episodes(run: Path, seed: int, episodes: int) -> tuple[int, float]:
     """The paper's way, with robosuite's own step, reset and observations. Returns the steps and their seconds."""
     torch.set_num_threads(1)
     policy, steps = dt.load_policy(run, device="cpu"), 0
-    env, start = suite.make(policy.spec, seed=seed), time.perf_counter()
+    env, start = suite.make(policy.spec.env, {}, seed=seed), time.perf_counter()
     for _ in range(episodes):
         seen, reward = env.reset(), 0.0
         policy.reset()
         for _ in range(policy.spec.horizon):
-            parts = [seen["object-state" if key == "object" else key] for key in suite.OBSERVATION_KEYS]
+            parts = [seen["object-state" if key == "object" else key] for key in OBSERVATION_KEYS]
             seen, reward, *_ = env.step(policy.act(np.concatenate(parts), reward))
             steps += 1
             if env._check_success():
@@ -182,7 +182,7 @@ def load() -> None:
     episode = dt.load("can-mixed", scale=0.006)[-1:]
     for count in (4400, 44_000):
         with tempfile.TemporaryDirectory() as folder:
-            path = replace(episode, episodes=episode.episodes * count).save(Path(folder) / "can.hdf5")
+            path = episode[[0] * count].save(Path(folder) / "can.hdf5")
             for turn in ("the first time", "again"):
                 with loky.ProcessPoolExecutor(1, env={"DTKIT_CACHE": folder}) as process:
                     print(f"load {count} episodes {turn}: {process.submit(_one_load, path).result()}", flush=True)

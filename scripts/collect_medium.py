@@ -13,7 +13,8 @@ import h5py
 import numpy as np
 
 import dtkit as dt
-from dtkit.sim.rollout import Actor, episode_seeds, roll_out
+from dtkit.episodes import Running
+from dtkit.rollouts import Actor, episode_seeds, roll_out
 
 STEPS = 1_000_000
 
@@ -29,9 +30,9 @@ def collect(source: Path) -> dt.Dataset:
     def layer(name: str, inputs: np.ndarray) -> np.ndarray:
         return inputs @ layers[name][0] + layers[name][1]
 
-    def actor_for(wave: slice) -> Actor:
-        def act(live: np.ndarray, seen: np.ndarray, dense: np.ndarray) -> np.ndarray:
-            hidden = layer("fc1", layer("fc0", seen).clip(min=0)).clip(min=0)
+    def actor_for(batch: slice) -> Actor:
+        def act(running: Running) -> np.ndarray:
+            hidden = layer("fc1", layer("fc0", running.observations).clip(min=0)).clip(min=0)
             deviation = np.exp(layer("last_fc_log_std", hidden).clip(-20, 2))
             return np.tanh(rng.normal(layer("last_fc", hidden), deviation)).astype(np.float32)
 

@@ -14,7 +14,8 @@ from pathlib import Path
 import numpy as np
 
 import dtkit as dt
-from dtkit.sim.sensing import CAN_BIN, ITEM_POSE
+from dtkit.tasks import TASKS
+from dtkit.tasks.can import BIN
 
 EPISODES = 100  # of each skill
 # The size of a key press, the steps by which the operator sees late, and the chance of idling at each step.
@@ -41,7 +42,7 @@ class Typist:
 
     def _move(self) -> np.ndarray | None:
         seen = self.seen[0]
-        hand, item = seen[:3], seen[ITEM_POSE[self.task]][:3]
+        hand, item = seen[:3], seen[TASKS[self.task].pose][:3]
         grip_point = item + self.slip + (0, 0, 0.015 * (self.task == "can"))
         if self.phase in ("up", "across") and seen[7] - seen[8] < 0.01:  # missed: open and try again
             self.phase, self.grip, self.wait, self.slip = "above", -1.0, 5, self.slip / 4
@@ -49,7 +50,7 @@ class Typist:
             "above": (grip_point - hand + (0, 0, 0.07), 0.012, "down"),
             "down": (grip_point - hand, 0.008, "up"),
             "up": (np.array([0, 0, 1.0 - hand[2]]), 0.02, "across"),
-            "across": (np.r_[CAN_BIN - item[:2], 0], 0.03, "done"),
+            "across": (np.r_[BIN - item[:2], 0], 0.03, "done"),
             "done": (np.zeros(3), 1, "done"),
         }[self.phase]
         if (keys := self._keys(error, within)) is None:

@@ -1,12 +1,12 @@
-"""Train the ladders of behaviour policies that record hopper-mixed and walker2d-mixed.
+"""Train the behaviour policies that record hopper-mixed and walker2d-mixed.
 
     pip install -e '.[behaviour]'
     python scripts/train_behaviour.py hopper long
     python scripts/train_behaviour.py hopper short
 
-Each command trains one PPO run, scores its snapshots, and writes its rungs into the package. The long run gives
-the best rung and the short one the other four. They learn different gaits. With rungs from a single run, plain BC
-averages the noise out of one gait and nearly matches the best rung.
+Each command trains one PPO run, scores its snapshots, and writes its policies into the package. The long run gives
+the best policy and the short one the other four. They learn different gaits. With policies from a single run, plain BC
+averages the noise out of one gait and nearly matches the best policy.
 """
 
 import argparse
@@ -20,15 +20,15 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
-from dtkit.data import ladders
-from dtkit.sim.tasks import WALKERS, find_task
+from dtkit.demos import walkers
+from dtkit.tasks import find_task
 
 SNAPSHOT_STEPS = {"long": 8 * 512 * 12, "short": 8 * 512 * 3}
 DECAY_STEPS = {"hopper": 2_000_000, "walker2d": 4_000_000}  # of the learning rate
 SEEDS = {"long": 0, "short": 1}
 STOPS = {"hopper": 2_000_000, "walker2d": 1_100_000}
-# The return that each rung should have. Infinity takes the best snapshot.
-RUNGS = {"long": {"best": np.inf}, "short": {"poor": 300, "weak": 600, "fair": 950, "good": 1400}}
+# The return that each policy should have. Infinity takes the best snapshot.
+RETURNS = {"long": {"best": np.inf}, "short": {"poor": 300, "weak": 600, "fair": 950, "good": 1400}}
 
 
 def weights(model: PPO, env: VecNormalize) -> dict[str, np.ndarray]:
@@ -46,7 +46,7 @@ def train(task: str, run: str, folder: Path) -> None:
     steps, stop, seed = DECAY_STEPS[task], STOPS[task], SEEDS[run]
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
-    env = VecNormalize(make_vec_env(lambda: gymnasium.make(WALKERS[task]), n_envs=8, seed=seed))
+    env = VecNormalize(make_vec_env(lambda: gymnasium.make(find_task(task).env), n_envs=8, seed=seed))
     model = PPO(
         "MlpPolicy",
         env,
@@ -59,7 +59,7 @@ def train(task: str, run: str, folder: Path) -> None:
     )
     folder.mkdir(parents=True, exist_ok=True)
     reached = 0.0
-    while model.num_timesteps < stop and reached < max(RUNGS[run].values()):
+    while model.num_timesteps < stop and reached < max(RETURNS[run].values()):
         model.learn(SNAPSHOT_STEPS[run], reset_num_timesteps=False)
         save_file(weights(model, env), folder / f"{model.num_timesteps:08d}.safetensors")
         reached = np.mean([episode["r"] for episode in model.ep_info_buffer])
@@ -68,11 +68,11 @@ def train(task: str, run: str, folder: Path) -> None:
 
 def pick(task: str, run: str, folder: Path) -> None:
     snapshots = [load_file(path) for path in sorted(folder.glob("*.safetensors"))]
-    played = [ladders.play(find_task(task), snapshot, range(10)) for snapshot in snapshots]
+    played = [walkers.play(find_task(task), snapshot, range(10)) for snapshot in snapshots]
     returns = np.array([np.mean([episode.total for episode in episodes]) for episodes in played])
-    path = ladders.FOLDER / f"{task}.safetensors"
+    path = walkers.FOLDER / f"{task}.safetensors"
     stored = load_file(path) if path.exists() else {}
-    for quality, wanted in RUNGS[run].items():
+    for quality, wanted in RETURNS[run].items():
         index = np.abs(returns - min(wanted, returns.max())).argmin()
         length = np.array([np.mean([len(episode) for episode in played[index]])])
         stored |= {f"{quality}.{name}": array for name, array in (snapshots[index] | {"length": length}).items()}
@@ -82,7 +82,7 @@ def pick(task: str, run: str, folder: Path) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("task", choices=WALKERS)
+    parser.add_argument("task", choices=STOPS)
     parser.add_argument("run", choices=SEEDS)
     arguments = parser.parse_args()
     folder = Path("runs/behaviour") / f"{arguments.task}-{arguments.run}"

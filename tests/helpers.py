@@ -11,9 +11,11 @@ import gymnasium
 import h5py
 import minari
 import numpy as np
+import zarr
 
 import dtkit as dt
-from dtkit.sim.suite import OBSERVATION_KEYS, robosuite
+from dtkit.sim.suite import robosuite
+from dtkit.tasks.arms.arm import OBSERVATION_KEYS
 
 FLAT_CONTROLLER = {
     "type": "OSC_POSE", "input_max": 1, "input_min": -1, "kp": 150, "damping": 1, "impedance_mode": "fixed",
@@ -76,11 +78,56 @@ def write_demos(path, demos, env=None, masks=(), without=(), **settings):
 
 def write_d4rl(path, sizes=(11, 3), **changes):
     rng = np.random.default_rng(0)
-    arrays = {"observations": rng.normal(size=(12, sizes[0])), "actions": rng.uniform(-1, 1, (12, sizes[1]))}
+    observations = rng.normal(size=(12, sizes[0]))
+    observations[:, sizes[0] // 2] = np.arange(12) - 1.5  # the forward speed, which a walker's reward follows
+    arrays = {"observations": observations, "actions": rng.uniform(-1, 1, (12, sizes[1]))}
     arrays |= {"rewards": np.arange(12.0), "terminals": np.arange(12) == 3, "timeouts": np.arange(12) == 9}
     with h5py.File(path, "w") as file:
-        file.update(arrays | changes)
+        file.update({name: array for name, array in (arrays | changes).items() if array is not None})
     return path
+
+
+def write_zarr(path, episodes):
+    """Diffusion Policy's layout."""
+    arrays = {
+        "data/state": np.concatenate([each.observations for each in episodes]),
+        "data/action": np.concatenate([each.actions for each in episodes]),
+        "meta/episode_ends": np.cumsum([len(each) for each in episodes]),
+    }
+    store = zarr.open_group(str(path), mode="w", zarr_format=2)
+    for name, array in arrays.items():
+        store.create_array(name, data=array, chunks=(16, *array.shape[1:]))
+    return path
+
+
+def chase(observation):
+    """A Push-T agent that runs into the block."""
+    return observation[:2] + (observation[2:4] - observation[:2]).clip(-40, 40)
+
+
+def arrays_of(data, *names):
+    return [[getattr(each, name) for each in data] for name in names or ("observations", "actions", "rewards")]
+
+
+class Stay(gymnasium.Env):
+    """Succeeds from its fifth step on, and goes on paying for it. Its observation has named parts."""
+
+    observation_space = gymnasium.spaces.Dict(clock=gymnasium.spaces.Box(0, 99), there=gymnasium.spaces.Box(0, 1))
+    action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.steps = 0
+        return {"clock": np.zeros(1), "there": np.zeros(1)}, {}
+
+    def step(self, action):
+        self.steps += 1
+        there = self.steps >= 5
+        seen = {"clock": np.full(1, self.steps), "there": np.full(1, there)}
+        return seen, 2.0 * there, False, False, {"is_success": there}
+
+
+gymnasium.register("Staying-v0", Stay, max_episode_steps=20)
 
 
 def make_minari(name, env_id="Walker2d-v5"):

@@ -13,8 +13,8 @@ import pytest
 from helpers import wait_for
 
 import dtkit as dt
-from dtkit.present.cli import main
-from dtkit.present.report import SHIPPED
+from dtkit.show.cli import main
+from dtkit.show.report import SHIPPED
 
 pytestmark = pytest.mark.slow
 
@@ -91,13 +91,13 @@ def lab(tmp_path):
     parameters = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
     parameters.source += """
 budget = "tiny"
-import dtkit, dtkit.present.steering, time
+import dtkit, dtkit.show.steering, time
 def noted(policy, target, *args, **options):
     print(target, file=open("rollouts.txt", "a"), flush=True)
     while open("hold.txt").read():
         time.sleep(0.05)
     return dtkit.evaluate(policy, target, *args, **options)
-dtkit.present.steering.evaluate = noted
+dtkit.show.steering.evaluate = noted
 """
     (tmp_path / "notebooks").mkdir()
     (tmp_path / "notebooks" / "hold.txt").touch()

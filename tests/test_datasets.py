@@ -1,5 +1,8 @@
 """Reward rules, the Dataset, and the generated data."""
 
+import pickle
+
+import h5py
 import numpy as np
 import pytest
 from helpers import assert_same, python, snapshot
@@ -7,23 +10,26 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit.data import ladders
+from dtkit.demos import walkers
+from dtkit.tasks.task import Task
 
 steps = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=12)
 
 
-def dataset(rows):
+def dataset(rows, ends_at_success=True):
     rewards, success = zip(*rows, strict=True)
-    return dt.Dataset.from_arrays([np.ones((len(rows), 2))], [np.ones((len(rows), 1))], [rewards], success=[success])
+    data = dt.Dataset.from_arrays([np.ones((len(rows), 2))], [np.ones((len(rows), 1))], [rewards], success=[success])
+    return dt.Dataset(data, Task("custom", options={"ends_at_success": ends_at_success}))
 
 
-@given(steps, st.integers(0, 600))
-def test_equation_1_pays_once_and_only_for_success(rows, bonus):
+@given(steps, st.integers(0, 600), st.booleans())
+def test_equation_1_pays_once_and_only_for_success(rows, bonus, ends_at_success):
     first = next((number for number, (_, won) in enumerate(rows, 1) if won), None)
-    episode = dt.relabel(dataset(rows), dt.SuccessBonus(bonus))[0]
-    assert len(episode) == (first or len(rows))
-    assert episode.total == pytest.approx(sum(r for r, _ in rows[:first]) + (max(bonus - first, 0) if first else 0))
-    assert dt.relabel(dataset(rows), dt.Sparse()).returns == [bool(first)]
+    kept = rows[:first] if ends_at_success else rows
+    episode = dt.relabel(dataset(rows, ends_at_success), dt.SuccessBonus(bonus))[0]
+    assert (len(episode), episode.terminated) == (len(kept), ends_at_success and bool(first))
+    assert episode.total == pytest.approx(sum(r for r, _ in kept) + (max(bonus - first, 0) if first else 0))
+    assert dt.relabel(dataset(rows, ends_at_success), dt.Sparse()).returns == [sum(won for _, won in kept)]
 
 
 @given(steps)
@@ -87,6 +93,13 @@ def test_filters_and_sums(lift, toy):
         ({"observations": [[[0], [0, 1], [0]]]}, "differ in length"),
         ({"observations": [], "actions": [], "rewards": []}, "list of episodes"),
         ({"task": "lift"}, "shapes"),
+        ({"success": [-1]}, "success holds -1"),
+        ({"success": [[0, 0.5, 1]]}, "success holds 0.5"),
+        ({"success": True}, "takes a list"),
+        ({"terminated": [2]}, "terminated holds 2"),
+        ({"observations": [{"a/b": np.zeros(3)}]}, "no slash"),
+        ({"observations": [{"a": np.zeros(3), "b": np.zeros(2)}]}, "unequal"),
+        ({"observations": [{"hand": np.zeros((3, 19))}], "task": "lift"}, "lacks robot0_eef_pos"),
     ],
 )
 def test_bad_arrays_are_refused(change, cause):
@@ -110,8 +123,69 @@ def test_the_proficient_operator_does_the_task(task):
 
 
 @pytest.mark.parametrize("task", ["hopper", "walker2d"])
-def test_ladders_climb_and_the_best_rung_is_scarce(task):
-    rungs = dt.load(f"{task}-mixed", scale=0.05).table().groupby("quality", sort=False)
-    assert rungs["return"].mean().is_monotonic_increasing
-    assert rungs.steps.sum()["best"] <= rungs.steps.sum().sum() / 5
-    assert sum(path.stat().st_size for path in ladders.FOLDER.iterdir()) < 1e6
+def test_walker_checkpoints_improve_and_the_best_is_scarce(task):
+    groups = dt.load(f"{task}-mixed", scale=0.05).table().groupby("quality", sort=False)
+    assert groups["return"].mean().is_monotonic_increasing
+    assert groups.steps.sum()["best"] <= groups.steps.sum().sum() / 5
+    assert sum(path.stat().st_size for path in walkers.FOLDER.iterdir()) < 1e6
+
+
+@given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), max_size=8))
+def test_a_sum_leaves_its_parts_as_they_were(toy, pairs):
+    sums, wanted = [toy[:1], toy[1:3]], [list(toy)[:1], list(toy)[1:3]]
+    for first, second in pairs:
+        first, second = first % len(sums), second % len(sums)
+        sums.append(sums[first] + sums[second])
+        wanted.append(wanted[first] + wanted[second])
+    assert [list(each) for each in sums] == wanted
+    assert [each[-1] for each in sums] == [each[-1] for each in wanted]
+    assert len(pickle.dumps(sums[0])) == len(pickle.dumps(toy[:1]))
+
+
+def test_adding_in_a_loop_copies_nothing(toy):
+    first = total = toy[:1]
+    for index in range(1, len(toy)):
+        total = total + toy[index : index + 1]
+    assert total._list is first._list and total.fingerprint == toy.fingerprint
+
+
+def test_named_observations_are_matched_by_name_and_saved(tmp_path):
+    seen = [{"place": np.ones((3, 2)), "grip": np.arange(3)}, {"grip": np.arange(3), "place": np.ones((3, 2))}]
+    data = dt.Dataset.from_arrays(seen, np.zeros((2, 3, 1)), np.zeros((2, 3)), terminated=[True, False])
+    loaded = dt.load(data.save(tmp_path / "named.hdf5"))
+    assert_same(loaded, data)
+    assert loaded.keys == ("place", "grip")
+    assert loaded[0].observations.tolist() == loaded[1].observations.tolist() == [[1, 1, 0], [1, 1, 1], [1, 1, 2]]
+    assert [(each.terminated, each.truncated) for each in loaded] == [(True, False), (False, True)]
+    with pytest.raises(dt.DtkitError, match="Mixed observations"):
+        data + dt.Dataset.from_arrays(seen[1:], np.zeros((1, 3, 1)), np.zeros((1, 3)))
+
+
+def test_whole_numbers_are_choices_flat_or_in_a_column_unless_the_task_takes_amounts():
+    choices, rest = np.array([[0, 2, 1]]), {"observations": np.ones((1, 3, 2)), "rewards": np.zeros((1, 3))}
+    flat, column = (dt.Dataset.from_arrays(actions=each, **rest) for each in (choices, choices[..., None]))
+    assert_same(flat, column)
+    assert flat[0].actions.dtype == np.int64
+    assert dt.Dataset.from_arrays(actions=-choices[..., None], **rest, task="Staying-v0")[0].actions.shape == (3, 1)
+
+
+@pytest.mark.parametrize("rule", [None, dt.SuccessBonus(), own_rule])
+def test_rewards_edited_in_a_saved_file_are_used_or_refused(lift, toy, rule, tmp_path):
+    def edited(data):
+        path = (dt.relabel(data, rule) if rule else data).save(tmp_path / "data.hdf5", overwrite=True)
+        with h5py.File(path, "r+") as file:
+            file["data/demo_1/rewards"][:] = 7
+        return path
+
+    assert dt.relabel(dt.load(edited(toy)), dt.Dense())[1].total == 7 * len(toy[1])
+    with pytest.raises(dt.DtkitError, match=r"demo_1.*edited"):
+        dt.load(edited(lift[:2]))
+
+
+def test_other_kinds_of_file_are_named_for_what_they_are(toy, tmp_path):
+    np.savez(tmp_path / "data.npz", observations=np.zeros(3))
+    with pytest.raises(dt.DtkitError, match=r"no format that dtkit reads.*from_arrays"):
+        dt.load(tmp_path / "data.npz")
+    with h5py.File(toy.save(tmp_path / "open.hdf5"), "r+"):
+        elsewhere = python("-c", "import dtkit; dtkit.load('open.hdf5')", cwd=tmp_path)
+    assert "locked by a program" in elsewhere.stderr

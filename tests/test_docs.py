@@ -7,17 +7,22 @@ from pathlib import Path
 import pytest
 
 import dtkit as dt
-from dtkit.experiments.plans import read_study
+from dtkit.study.plans import read_study
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.M | re.S)
+def blocks(text, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", text, re.M | re.S)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+MANUAL = {page.name: page.read_text() for page in PAGES}
+for released in ROOT.glob("tests/stored/*/manual.md"):  # with a heading for each of its pages
+    MANUAL |= {f"released {text.split()[0]}": text for text in released.read_text().split("\n## ")}
+
+
+@pytest.mark.parametrize("page", [page for page in MANUAL if blocks(MANUAL[page], "python")])
 def test_examples_run_at_a_tiny_size(page, lift, tmp_path, monkeypatch):
     def briefly(data, config=None, *args, **options):
         return train(data, replace(config or dt.Config(), steps=3), *args, **options)
@@ -26,16 +31,17 @@ def test_examples_run_at_a_tiny_size(page, lift, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dt, "train", briefly)
     monkeypatch.setattr(dt, "load", lambda source, **options: load(source, **options | {"scale": 0.006}))
-    monkeypatch.setattr("dtkit.sim.tasks.Task.horizon", 3)
+    monkeypatch.setattr("dtkit.tasks.arms.arm.Arm.horizon", 3)
+    monkeypatch.setattr("dtkit.training.horizon_of", lambda data: 3)
     lift.save("demos.hdf5")
     names = {}
-    for example in blocks(page, "python"):
+    for example in blocks(MANUAL[page], "python"):
         exec(example, names)
     assert any(isinstance(value, dt.Policy | dt.Dataset) for value in names.values())
 
 
 def test_the_example_study_is_valid(tmp_path):
-    (tmp_path / "example.yaml").write_text(blocks(ROOT / "docs" / "studies.md", "yaml")[0])
+    (tmp_path / "example.yaml").write_text(blocks(MANUAL["studies.md"], "yaml")[0])
     assert len(read_study(tmp_path / "example.yaml").cells) == 18
 
 

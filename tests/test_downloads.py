@@ -1,15 +1,17 @@
 """The real download clients, against a server on loopback."""
 
 import hashlib
+import shutil
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
-from helpers import make_minari, record, write_d4rl, write_demos
+from helpers import chase, make_minari, record, write_d4rl, write_demos, write_zarr
 
 import dtkit as dt
-from dtkit.data import downloads
+from dtkit.formats import downloads
 
 HUB = "/datasets/robomimic/robomimic_datasets/resolve/main/v1.5/lift"
 PARTS = [f"{HUB}/ph/low_dim_v15.hdf5", f"{HUB}/mh/low_dim_v15.hdf5", f"{HUB}/mg/low_dim_sparse_v15.hdf5"]
@@ -40,6 +42,8 @@ def files(tmp_path_factory):
     served["/hopper_medium-v2.hdf5"] = write_d4rl(folder / "hopper.hdf5").read_bytes()
     for path in make_minari("served/medium-v0", "Hopper-v5").storage.data_path.iterdir():
         served[f"/datasets/farama-minari/mujoco/resolve/main/hopper/medium-v0/data/{path.name}"] = path.read_bytes()
+    write_zarr(folder / "pusht" / "pusht_cchi_v7_replay.zarr", dt.collect("pusht", chase, 2, horizon=9))
+    served["/pusht.zip"] = Path(shutil.make_archive(folder / "archive", "zip", folder, "pusht")).read_bytes()
     return served
 
 
@@ -50,6 +54,7 @@ def server(files, empty_cache, monkeypatch):
         monkeypatch.setenv("HF_ENDPOINT", address)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(downloads, "D4RL_URL", address)
+        monkeypatch.setattr(downloads, "PUSHT_URL", f"{address}/pusht.zip")
         monkeypatch.setattr(time, "sleep", lambda seconds: None)  # between the clients' retries
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         yield server
@@ -85,3 +90,13 @@ def test_all_needs_every_part_and_takes_one_put_in_place_by_hand(server):
 def test_an_unknown_name_lists_the_known_ones():
     with pytest.raises(dt.DtkitError, match=r"lift-mixed.*robomimic/square-mh"):
         dt.load("robomimic/square-mg")
+
+
+def test_pusht_is_unpacked_once_and_an_error_page_is_not_kept(server):
+    archive, server.files["/pusht.zip"] = server.files["/pusht.zip"], b"<html>Try later</html>"
+    with pytest.raises(dt.DtkitError, match="did not give an archive"):
+        dt.load("diffusion-policy/pusht")
+    server.files["/pusht.zip"] = archive
+    assert dt.load("diffusion-policy/pusht").task == "pusht"
+    server.files.clear()
+    assert [each.origin for each in dt.load("diffusion-policy/pusht")] == ["diffusion-policy"] * 2

@@ -11,10 +11,10 @@ import pytest
 from helpers import wait_for
 
 import dtkit as dt
-from dtkit.experiments.plans import read_study
-from dtkit.experiments.studies import run_study
-from dtkit.present.cli import main
-from dtkit.sim.suite import OBSERVATION_KEYS
+from dtkit.show.cli import main
+from dtkit.study.plans import read_study
+from dtkit.study.studies import run_study
+from dtkit.tasks.arms.arm import OBSERVATION_KEYS
 
 pytestmark = pytest.mark.slow
 

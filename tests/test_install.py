@@ -20,4 +20,4 @@ def test_a_wheel_runs_the_main_job_outside_the_checkout(tmp_path):
     command = [sys.executable, tmp_path / "site" / "bin" / "dtkit", "report", "04", "06", "-p", "budget", "tiny"]
     subprocess.run(command, cwd=work, env=environment, check=True)
     assert "data:video/mp4" in (work / "reports" / "report.html").read_text()
-    assert (tmp_path / "site" / "dtkit" / "experiments" / "builtin" / "paper.yaml").exists()
+    assert (tmp_path / "site" / "dtkit" / "study" / "builtin" / "paper.yaml").exists()

@@ -2,15 +2,16 @@ import json
 
 import numpy as np
 import pytest
-from helpers import make_minari, small, write_d4rl
+from helpers import arrays_of, make_minari, small, write_d4rl
 
 import dtkit as dt
-from dtkit.data.d4rl import normalised_score
+from dtkit.formats.d4rl import normalised_score
 
 
 def test_d4rl_episodes_end_at_either_flag_and_drop_the_fragment(tmp_path):
     data = dt.load(write_d4rl(tmp_path / "data.hdf5"))
     assert (data.spec.env, data.returns.tolist()) == ("Hopper-v4", [6, 39])
+    assert [each.terminated for each in data] == [True, False]
 
 
 def test_sizes_shared_with_halfcheetah_need_a_task(tmp_path):
@@ -58,3 +59,26 @@ def test_a_minari_file_cannot_name_code_to_run(tmp_path, monkeypatch):
     with pytest.raises(dt.DtkitError, match="spaces"):
         dt.load(folder)
     assert not (tmp_path / "ran").exists()
+
+
+@pytest.fixture(scope="module")
+def unmarked():
+    """MountainCar's limit is 200 steps, and a car that only rocks never ends early. Two episodes and a fragment."""
+    data = dt.collect("MountainCar-v0", lambda seen: 2, 3)
+    arrays = {name: np.concatenate(arrays_of(data, name)[0])[:450] for name in ("observations", "actions", "rewards")}
+    following = np.concatenate([np.vstack([each.observations[1:], each.final_observation]) for each in data])
+    return arrays | {"terminals": np.zeros(450), "timeouts": None}, following[:450]
+
+
+@pytest.mark.parametrize("with_next", [False, True])
+def test_without_timeouts_episodes_end_at_the_tasks_limit(unmarked, with_next, tmp_path):
+    arrays, following = unmarked
+    path = write_d4rl(tmp_path / "data.hdf5", **arrays, next_observations=following if with_next else None)
+    assert [(len(each), each.truncated) for each in dt.load(path, task="MountainCar-v0")] == [(200, True)] * 2
+
+
+def test_without_timeouts_a_limit_that_the_observations_do_not_show_is_refused(unmarked, tmp_path):
+    shifted = {name: None if array is None else array[30:] for name, array in unmarked[0].items()}
+    for task in ("MountainCar-v0", "custom"):
+        with pytest.raises(dt.DtkitError, match="marks no `timeouts`"):
+            dt.load(write_d4rl(tmp_path / "data.hdf5", **shifted), task=task)

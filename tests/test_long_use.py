@@ -3,11 +3,11 @@ import os
 import signal
 import threading
 
-import loky
 import psutil
 import pytest
 
 import dtkit as dt
+from dtkit.workers import Pool
 
 pytestmark = pytest.mark.slow
 
@@ -39,8 +39,8 @@ def episodes(policy):
 def test_long_use_stays_flat(work, lift_policy):
     """A fifth of the work fills the caches, and the rest must add nothing."""
     # In a process of its own: holes that other tests left in the heap would count as growth when refilled.
-    with loky.ProcessPoolExecutor(1) as fresh:
-        (memory, *counts), (later, *later_counts) = fresh.submit(work, lift_policy).result()
+    with Pool(1, processes=True) as fresh:
+        (memory, *counts), (later, *later_counts) = fresh.submit(0, work, lift_policy).result()
     assert later < memory + 40
     assert all(now <= before for now, before in zip(later_counts, counts, strict=True))
 

@@ -11,10 +11,11 @@ from hypothesis import strategies as st
 from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
 
 import dtkit as dt
-from dtkit.experiments.stepper import learning_rate
-from dtkit.learn.config import PRESETS
-from dtkit.learn.heads import Mixture
-from dtkit.learn.windows import Batch, Recording, Steps, cut
+from dtkit.method.config import PRESETS
+from dtkit.method.heads import Mixture
+from dtkit.method.optimiser import learning_rate
+from dtkit.method.windows import Batch, Buffer, Steps, windows_at
+from dtkit.training import settle
 
 CONTEXT = 4
 CPU = torch.device("cpu")
@@ -33,9 +34,9 @@ def policy(request, lift):
     return dt.train(dt.relabel(data, charged), config, device="cpu")
 
 
-def recording(policy):
+def buffer(policy):
     episodes = dt.evaluate(policy, episodes=2, horizon=7).episodes
-    return Recording(episodes, np.ones(2), policy.model.features.shape.choices, CPU)
+    return Buffer(episodes, np.ones(2), policy.model.features.shape.choices, CPU)
 
 
 def scrambled(window, first):
@@ -46,7 +47,7 @@ def scrambled(window, first):
 
 
 def test_the_future_changes_nothing_and_the_past_does(policy):
-    window, _ = cut(recording(policy).tape, torch.tensor([5]), CONTEXT)
+    window, _ = windows_at(buffer(policy).steps, torch.tensor([5]), CONTEXT)
     before = policy.model(window)
     for first in range(1, CONTEXT):
         assert torch.equal(policy.model(scrambled(window, first))[:, :first], before[:, :first])
@@ -55,7 +56,7 @@ def test_the_future_changes_nothing_and_the_past_does(policy):
 
 
 def test_padding_changes_neither_action_nor_loss(policy):
-    batch = recording(policy).at(torch.tensor([0.1], dtype=torch.float64), CONTEXT, 3)
+    batch = buffer(policy).at(torch.tensor([0.1], dtype=torch.float64), CONTEXT, 3)
     assert batch.mask[0, :, 0].tolist() == [True, True, False, False]
     other = Batch(scrambled(batch.window, 2), torch.where(batch.mask[..., None], batch.actions, 0.3), batch.mask)
     assert torch.equal(policy.model.act(other.window), policy.model.act(batch.window))
@@ -66,27 +67,27 @@ def test_a_rollout_sees_what_training_would(policy, monkeypatch):
     seen, act = [], policy.model.act
     monkeypatch.setattr(policy.model, "act", lambda window: seen.append(window) or act(window))
     episode = dt.evaluate(policy, 5.0, episodes=1, horizon=8).episodes[0]
-    tape = Recording([episode], np.ones(1), policy.model.features.shape.choices, CPU).tape
-    tape = tape._replace(remaining=tape.remaining + 5.0 - episode.total)
+    steps = Buffer([episode], np.ones(1), policy.model.features.shape.choices, CPU).steps
+    steps = steps._replace(return_to_go=steps.return_to_go + 5.0 - episode.total)
     assert len(seen) == 4
     for turn, window in enumerate(seen):
-        torch.testing.assert_close(window, cut(tape, torch.tensor([2 * turn]), CONTEXT)[0])
+        torch.testing.assert_close(window, windows_at(steps, torch.tensor([2 * turn]), CONTEXT)[0])
 
 
 @given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(1, 8), st.integers(1, 5))
 def test_windows_and_chunks_stay_inside_their_episode(lengths, context, chunk):
     marks = [np.full((length, 1), index + 1.0) for index, length in enumerate(lengths)]
     data = dt.Dataset.from_arrays(marks, marks, [np.ones(length) for length in lengths])
-    window, actions, mask = Recording(data, np.ones(len(data)), 0, CPU).sample(64, context, chunk)
+    window, actions, mask = Buffer(data, np.ones(len(data)), 0, CPU).sample(64, context, chunk)
     mark = window.observation[:, :1]
     assert (window.observation == mark).all() and (actions == mark[..., None]).all()
     assert torch.equal(window.previous, mark * (window.time > 0)[..., None])
-    assert torch.equal(mask[:, 0].sum(-1), window.remaining[:, 0].clamp(max=chunk).long())
+    assert torch.equal(mask[:, 0].sum(-1), window.return_to_go[:, 0].clamp(max=chunk).long())
 
 
-@pytest.mark.parametrize(("switch", "part"), [("use_return", "remaining"), ("use_action", "previous")])
+@pytest.mark.parametrize(("switch", "part"), [("use_return", "return_to_go"), ("use_action", "previous")])
 def test_switches_hide_their_input(toy, switch, part):
-    window, _ = cut(Recording(toy, np.ones(len(toy)), 0, CPU).tape, torch.tensor([3]), 2)
+    window, _ = windows_at(Buffer(toy, np.ones(len(toy)), 0, CPU).steps, torch.tensor([3]), 2)
     changed = window._replace(**{part: getattr(window, part) - 0.5})
     for shown in (True, False):
         model = dt.train(toy, small(context=2, **{switch: shown}), device="cpu").model
@@ -127,5 +128,5 @@ def test_bad_configs_are_refused_by_name(changes):
 def test_the_default_and_its_baselines_train_longer_on_more_data(size, wanted):
     rows = np.zeros((1, 100, 1))
     data = dt.Dataset.from_arrays(rows, rows, rows[..., 0], success=[True])[[0] * size]
-    assert {dt.Config.preset(name).for_data(data).steps for name in ("default", "bc", "filtered-bc")} == {wanted}
-    assert dt.Config(steps=7).for_data(data).steps == 7
+    assert {settle(dt.Config.preset(name), data).steps for name in ("default", "bc", "filtered-bc")} == {wanted}
+    assert settle(dt.Config(steps=7), data).steps == 7

@@ -9,7 +9,11 @@ from helpers import python
 import dtkit as dt
 
 PACKAGE = Path(dt.__file__).parent
-LAYERS = ["sim", "data", "learn", "experiments", "present"]
+RECORDS = ["errors", "validation", "files", "yaml_files", "machine", "progress", "workers", "intervals", "episodes"]
+VERBS = ["migrations", "policy", "runs", "evaluation", "training"]
+# The method comes before the simulator, so that it can know neither tasks nor formats.
+LAYERS = [*RECORDS, "rewards", "method", "sim", "tasks", "rollouts", "data", "formats", "demos", "sources", *VERBS]
+LAYERS += ["study", "show"]
 
 
 def test_importing_is_silent_and_loads_nothing_heavy():
@@ -25,8 +29,9 @@ def test_the_lower_layers_are_silent_and_need_no_notebook_tools():
 
 def test_imports_point_down():
     for path in set(PACKAGE.rglob("*.py")) - set(PACKAGE.glob("__*")):
-        allowed = LAYERS[: LAYERS.index(path.parent.name) + 1] if path.parent.name in LAYERS else []
-        assert set(re.findall(r"(?:from|import) dtkit\.(\w+)", path.read_text())) & set(LAYERS) <= set(allowed), path
+        layer = path.relative_to(PACKAGE).parts[0].removesuffix(".py")
+        imported = re.findall(r"from dtkit(?:\.| import )(\w+)", path.read_text())
+        assert set(imported) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
 
 
 @pytest.mark.parametrize("name", dt.__all__)
@@ -57,5 +62,8 @@ for write in (
     done = python("-B", "-c", script, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     left = {path.name for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size}
-    assert left == {"toy.hdf5", "report.html", "run.json"} and (tmp_path / "report.html").read_text() == "old"
+    assert (
+        left == {"toy.hdf5", "report.html", "run.json", "metrics.csv"}
+        and (tmp_path / "report.html").read_text() == "old"
+    )
     assert dt.train(toy, dt.Config(steps=2), tmp_path / "run").step == 2

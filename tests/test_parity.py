@@ -6,9 +6,11 @@ from helpers import stock, stock_observation
 from scipy.stats import ks_2samp
 
 import dtkit as dt
-from dtkit.data.operators import Operator, Style
-from dtkit.sim import sensing
-from dtkit.sim.tasks import ARMS
+from dtkit.demos.operators import CanOperator, LiftOperator, SquareOperator, Style
+from dtkit.tasks import TASKS
+
+OPERATORS = {"lift": LiftOperator, "can": CanOperator, "square": SquareOperator}
+ARMS = {name: TASKS[name].env for name in OPERATORS}
 
 
 def observe(env):
@@ -37,7 +39,7 @@ def test_every_step_agrees_through_a_grasp_to_success(task):
     theirs = stock(ARMS[task], seed=1)
     theirs.reset()
     ours, seen = start_like(theirs, task)
-    operator = Operator(task, Style(speed=0.9, clearance=0.06, aim=0.001), np.random.default_rng(0))
+    operator = OPERATORS[task](Style(speed=0.9, clearance=0.06, aim=0.001), np.random.default_rng(0))
     errors, rewards, success = [], [], False
     while not success:
         action = operator(seen)
@@ -61,7 +63,7 @@ def test_starts_follow_robosuites_distribution(task):
     theirs, ours = stock(ARMS[task], hard_reset=False), dt.make_env(task)
     wanted = np.array([(theirs.reset(), observe(theirs))[1] for _ in range(80)])
     found = np.array([ours.reset(seed=seed)[0] for seed in range(400)])
-    x, y, _, _, _, qz, qw = range(len(found[0]))[sensing.ITEM_POSE[task]]
+    x, y, _, _, _, qz, qw = range(len(found[0]))[TASKS[task].pose]
     for measure in (*(lambda rows, n=n: rows[:, n] for n in (0, 1, 2, x, y)), lambda rows: rows[:, qz] * rows[:, qw]):
         assert ks_2samp(measure(found), measure(wanted)).pvalue > 1e-3
 

@@ -1,16 +1,18 @@
 """Real files, and the answers that robosuite and their authors give."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
-from helpers import assert_same, write_demos
+from helpers import arrays_of, assert_same, small, write_demos
+from scipy.stats import spearmanr
 
 import dtkit as dt
-from dtkit.data import env_args
-from dtkit.data.d4rl import normalised_score
+from dtkit.formats.d4rl import normalised_score
+from dtkit.tasks import env_args
 
 
 @pytest.mark.parametrize(
@@ -57,7 +59,7 @@ def test_old_observations_without_states_are_put_in_todays_layout(reference, fil
 def test_the_flat_controller_is_the_default_one(reference):
     stated = json.loads((reference / "robomimic" / "can_env_args_1.4.1.json").read_text())
     task = env_args.task_from_settings(stated["env_name"], stated["env_kwargs"])
-    assert (task.name, task.engine) == ("can", "compiled")
+    assert (task.name, task.engine().name) == ("can", "compiled")
 
 
 @pytest.mark.parametrize(
@@ -75,3 +77,37 @@ def test_d4rl_answers(reference, file, env, lengths, returns):
     assert data.returns == pytest.approx(returns, abs=0.01)
     poster = {"hopper": (1672.53, 52.0), "walker2d": (3211.27, 69.9)}[data.task]
     assert normalised_score(poster[0], data) == pytest.approx(poster[1], abs=0.05)
+
+
+def test_human_square_answers(reference):
+    data = dt.relabel(dt.load(reference / "robomimic" / "square_ph_low_dim.hdf5"), dt.SuccessBonus(500))
+    assert (len(data), sum(map(len, data)), [*map(len, data[:3])]) == (200, 29_348, [123, 119, 120])
+    assert [*data.returns[:3], data.returns.mean()] == pytest.approx([414.23, 415.80, 415.56, 397.32], abs=0.01)
+    assert dt.Dataset.from_arrays(*arrays_of(dt.relabel(data, dt.Dense())), task="square").spec == data.spec
+
+
+def test_human_pusht_answers(reference):
+    data = dt.load(reference / "pusht" / "pusht_cchi_v7_replay.zarr", task="pusht")
+    lengths = [*map(len, data)]
+    assert (len(data), sum(lengths), lengths[:5]) == (206, 25_650, [161, 118, 141, 159, 159])
+    best = np.array([0.95 * each.dense[:-1].max() for each in data])
+    assert (best.min(), best.max()) == pytest.approx((0.77, 0.90), abs=0.01)
+    assert spearmanr(lengths, data.returns).statistic > 0.5
+    assert spearmanr(lengths, dt.relabel(data, data.spec.default_rule).returns).statistic < -0.5
+
+
+def test_absolute_actions_are_refused_as_deltas_and_read_once_the_file_says_so(reference, tmp_path):
+    path = shutil.copyfile(reference / "faults" / "square_absolute_actions.hdf5", tmp_path / "absolute.hdf5")
+    with pytest.raises(dt.DtkitError, match="set `control_delta` to false"):
+        dt.load(path)
+    with h5py.File(path, "r+") as file:
+        settings = file["data"].attrs["env_args"]
+        file["data"].attrs["env_args"] = settings.replace('"control_delta": true', '"control_delta": false')
+    data = dt.load(path)
+    env = dt.make_env(data.spec)
+    env.reset(options={"state": data[0].states[30]})
+    np.testing.assert_allclose(env.step(data[0].actions[30])[0][:3], data[0].observations[31, :3], atol=1e-3)
+
+
+def test_the_horizon_covers_slow_demonstrations(reference):
+    assert dt.train(dt.load(reference / "robomimic" / "lift_raw_demo.hdf5"), small(steps=1)).horizon == 499

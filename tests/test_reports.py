@@ -6,8 +6,8 @@ import pytest
 from helpers import python, snapshot
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from dtkit.present.cli import main
-from dtkit.present.report import SHIPPED
+from dtkit.show.cli import main
+from dtkit.show.report import SHIPPED, declared, read_parameters
 
 NOTEBOOKS = sorted(SHIPPED.glob("*.ipynb"))
 
@@ -90,3 +90,18 @@ def test_lab_copies_the_notebooks_and_keeps_edits_and_jupyters_defaults(folder, 
     assert main(["lab", "--no-browser"]) == 0
     assert edited.read_text() == "edited" and len(list(edited.parent.iterdir())) == len(NOTEBOOKS)
     assert "--no-browser" in started and not re.search("token|ip=|allow", " ".join(started[1:]))
+
+
+def test_a_parameter_reaches_every_notebook_that_it_concerns(folder, capsys):
+    assert main(["report", "04", "mine.ipynb", "-p", "steps", "5"]) == 1
+    assert "mine.ipynb has no parameter steps" in capsys.readouterr().err
+    steering = set(declared(SHIPPED / "04_steer_rollouts.ipynb"))
+    for path in NOTEBOOKS:
+        trains = "dt.train(" in path.read_text()
+        assert set(declared(path)) >= (steering if trains else {"dataset", "task", "budget", "scale"}), path.name
+
+
+def test_text_in_a_parameter_file_stays_as_typed(folder):
+    (folder / "batch.yaml").write_text("- {name: no, label: 1.10, divisor: 1e1}")
+    (given,) = read_parameters(folder / "batch.yaml", [folder / "mine.ipynb"])
+    assert given == {"name": "no", "label": "1.10", "divisor": 10}

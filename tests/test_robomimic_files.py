@@ -9,7 +9,7 @@ import pytest
 from helpers import FLAT_CONTROLLER, assert_same, flat, record, small, snapshot, write_demos
 
 import dtkit as dt
-from dtkit.data import rebuild
+from dtkit.sim.env import StateEnv
 
 
 @pytest.fixture(scope="module")
@@ -50,7 +50,7 @@ def test_every_generation_gives_the_same_episode(demo, can_demo, task, layout, g
     name, recorded = {"lift": ("Lift", demo), "can": ("PickPlaceCan", can_demo)}[task]
     settings = GENERATIONS[generation]
     data = dt.load(write_demos(path, [layout(recorded)], **settings | {"env": settings.get("env") and name}))
-    assert (data.task, data.spec.engine) == (task, "compiled")
+    assert (data.task, data.spec.engine().name) == (task, "compiled")
     np.testing.assert_allclose(data[0].observations, flat(recorded), atol=1e-5)
     np.testing.assert_allclose(data[0].rewards, recorded["rewards"], atol=2e-3)
 
@@ -83,7 +83,7 @@ def test_other_setups_run_on_stock_robosuite(settings, path):
         real["controller_configs"] = {"type": "BASIC", "body_parts": {"right": FLAT_CONTROLLER | arm}}
     recorded = record("Lift", **real)
     data = dt.load(write_demos(path, [recorded], "Lift", **settings))
-    assert data.spec.engine == "robosuite" and data.task != "lift"
+    assert data.spec.engine().name == "robosuite" and data.task != "lift"
     np.testing.assert_allclose(data[0].observations, flat(recorded), atol=1e-5)
     env = dt.make_env(data.spec)
     env.reset(options={"state": data[0].states[0], "scene": data[0].scene})
@@ -114,11 +114,22 @@ def test_success_without_a_simulator_is_read_only_from_rewards_that_mean_it(key,
     assert dt.load(path, task="custom")[0].success == success
 
 
+@pytest.mark.parametrize("shaped", [True, False])
+@pytest.mark.parametrize(("scale", "factor"), [(5, 5), (0.5, 0.5), (None, 2.25)])
+def test_without_states_a_files_own_reward_scale_is_taken_out(lift, scale, factor, shaped, path):
+    wanted = dt.relabel(lift[:1], dt.Dense() if shaped else dt.Sparse())[0]
+    demo = {f"obs/{key}": wanted.observations[:, part] for key, part in lift.spec.columns.items()}
+    demo |= {"actions": wanted.actions, "rewards": factor * wanted.rewards}
+    data = dt.load(write_demos(path, [demo], "Lift", reward_scale=scale, reward_shaping=shaped))
+    assert (data.spec.sparse, data[0].successes.tolist()) == (not shaped, wanted.successes.tolist())
+    np.testing.assert_allclose(data[0].rewards, wanted.rewards)
+
+
 def test_the_cache_goes_by_content(demo, path, empty_cache, monkeypatch):
     first = dt.load(write_demos(path, [demo], "Lift"))
     (moved := path.parent / "elsewhere").mkdir()
     with monkeypatch.context() as patch:
-        patch.setattr(rebuild, "from_states", None)
+        patch.setattr(StateEnv, "rebuild", None)
         assert_same(dt.load(shutil.copy(path, moved)), first)
     for entry in empty_cache.rglob("*.safetensors"):
         entry.write_bytes(entry.read_bytes()[:500])
@@ -165,6 +176,9 @@ DAMAGE = {
     "demo_1/states links to another file": put(STATES, lambda old: h5py.ExternalLink("other.hdf5", "x")),
     "links to another file": swap(
         STATES, lambda file, key, old: file.create_dataset(key, old.shape, "f8", external=[("raw", 0, old.nbytes)])
+    ),
+    "not for the controller": edit(
+        lambda file: [demo["actions"].write_direct(-demo["actions"][()]) for demo in file["data"].values()]
     ),
     "0.1 s apart": put(STATES, lambda old: old * np.r_[2, np.ones(31)]),
     "Door is not supported": stating("Door"),

@@ -1,17 +1,19 @@
 import gymnasium
 import numpy as np
 import pytest
+import torch
 from helpers import assert_same, small
 from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit.experiments.intervals import mean_interval, rate_interval
-from dtkit.sim.rollout import PURPOSES, episode_seeds
+from dtkit.intervals import mean_interval, rate_interval
+from dtkit.rollouts import PURPOSES, episode_seeds
 
 
 @pytest.mark.parametrize(
-    ("task", "size"), [("lift", 19), ("can", 23), ("square", 23), ("hopper", 11), ("walker2d", 17), ("CartPole-v1", 4)]
+    ("task", "size"),
+    [("lift", 19), ("can", 23), ("square", 23), ("hopper", 11), ("walker2d", 17), ("CartPole-v1", 4), ("pusht", 5)],
 )
 def test_an_episode_depends_on_its_seed_alone(task, size):
     def episode(env, seed):
@@ -104,3 +106,26 @@ def test_bad_tasks_states_and_actions_are_refused():
         env.reset(options={"state": np.zeros(71)})
     with pytest.raises(dt.DtkitError, match="finite"):
         env.step(np.full(7, np.nan))
+
+
+def test_act_takes_a_dict_and_names_what_else_it_is_given(lift_policy):
+    observation, info = dt.make_env("lift").reset(seed=0)
+    named = {key: observation[part] for key, part in reversed(lift_policy.spec.columns.items())}
+    flat, by_name = ((lift_policy.reset(), lift_policy.act(each))[1] for each in (observation, named))
+    np.testing.assert_array_equal(flat, by_name)
+    for wrong, cause in [((observation, info), "pair"), ({"object": 0}, "lacks"), ("up", "array of numbers")]:
+        with pytest.raises(dt.DtkitError, match=cause):
+            lift_policy.act(wrong)
+
+
+def test_a_users_head_that_samples_is_seeded(lift):
+    class Noisy(dt.Regression):
+        def act(self, hidden):
+            return super().act(hidden) + 0.3 * torch.randn(7)
+
+    policy = dt.train(lift, small(chunk=1), model=lambda config, actions: Noisy(torch.nn.Linear(16, 7), 7))
+    before = torch.get_rng_state()
+    first = dt.evaluate(policy, episodes=2, horizon=3)
+    assert torch.equal(torch.get_rng_state(), before)
+    torch.rand(1)
+    assert_same(first.episodes, dt.evaluate(policy, episodes=2, horizon=3).episodes)

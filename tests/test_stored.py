@@ -1,18 +1,18 @@
 """What a release stored opens in every later one. Never regenerate tests/stored: add a folder for a new version."""
 
 import json
-from dataclasses import asdict
+import shutil
 from pathlib import Path
 
+import h5py
+import numpy as np
 import pytest
-from helpers import small
 
 import dtkit as dt
-from dtkit.experiments.plans import read_study
-from dtkit.experiments.runs import read_record
-from dtkit.experiments.studies import read_tables
+from dtkit.study.tables import read_tables
 
 STORED = Path(__file__).with_name("stored")
+ACTIONS = json.loads((STORED / "actions.json").read_text())  # as 0.2.0 took them
 
 
 def test_a_dataset_of_format_1():
@@ -21,41 +21,33 @@ def test_a_dataset_of_format_1():
     assert (data[0].success, data[0].quality, data[0].states.shape) == (True, "proficient", (34, 32))
 
 
-@pytest.mark.parametrize(
-    ("version", "uneven", "wanted"),
-    [
-        ("1", False, [-0.66565, -0.04348, -0.2345, -0.14513, -0.0584, 0.4002, -0.28377]),
-        ("2", True, [-0.68189, -0.01401, -0.23487, -0.16636, -0.09284, 0.38894, -0.30209]),
-    ],
-)
-def test_a_run(version, uneven, wanted):
-    policy = dt.load_policy(STORED / version / "run")
-    policy.reset()
-    assert policy.config.ranked is policy.config.steady is uneven
-    assert policy.act(dt.load(STORED / "1" / "dataset.hdf5")[0].observations[0]) == pytest.approx(wanted, abs=1e-4)
+def test_a_walkers_dataset_of_format_1():
+    assert dt.load(STORED / "1" / "hopper.hdf5").fingerprint == "9107fefc41307eca"
 
 
-def test_a_run_of_format_1_goes_on_with_the_changelogs_settings(toy, lift, tmp_path):
-    arrays = ([getattr(each, name) for each in toy] for name in ("observations", "actions", "rewards"))
-    data = dt.Dataset.from_arrays(*arrays, success=toy.returns > 0)
-    config = small(ranked=False, steady=False, weight_decay=0.5, pace_noise=0.1)
-    assert config.for_data(lift) == small().for_data(lift)  # Lift's runs need none of them
-    log = dt.train(data, config, tmp_path).log
-    record = json.loads((tmp_path / "run.json").read_text()) | {"format": 1}
-    del record["config"]["ranked"], record["config"]["steady"]
-    (tmp_path / "run.json").write_text(json.dumps(record))
-    assert dt.train(data, config, tmp_path).log == log
-    with pytest.raises(dt.DtkitError, match="ranked was False, now True"):
-        dt.train(data, small(), tmp_path)
+def test_an_edit_to_a_dataset_of_format_1_is_noticed(tmp_path):
+    with h5py.File(path := shutil.copy(STORED / "1" / "dataset.hdf5", tmp_path), "r+") as file:
+        file["data/demo_0/rewards"][3] = 9
+    with pytest.raises(dt.DtkitError, match="edited"):
+        dt.load(path)
 
 
-def test_the_papers_cells_and_baselines_of_format_1_are_still_their_studys(lift, tmp_path):
-    for cell in read_study("paper-quick").cells:
-        if cell.method != "Default":
-            config = asdict(cell.config if cell.robomimic else cell.config.for_data(lift))
-            old = {name: value for name, value in config.items() if name not in ("ranked", "steady")}
-            (tmp_path / "run.json").write_text(json.dumps({"format": 1, "config": old}))
-            assert read_record(tmp_path)["config"] == config, cell.method
+@pytest.mark.parametrize("run", sorted(STORED.glob("*/*/run.json")), ids=lambda path: "/".join(path.parts[-3:-1]))
+def test_a_stored_policy_acts_as_it_did(run):
+    policy, recorded = dt.load_policy(run.parent), ACTIONS["/".join(run.parts[-3:-1])]
+    assert policy.default_target == pytest.approx(recorded["default_target"])
+    for target, wanted in recorded["actions"].items():
+        policy.reset(float(target))
+        np.testing.assert_allclose([policy.act(seen, 0.25) for seen in recorded["observations"]], wanted, atol=1e-4)
+
+
+def test_an_unfinished_run_of_format_2_goes_on_with_its_own_config_and_can_be_fine_tuned(tmp_path):
+    run = shutil.copytree(STORED / "2" / "unfinished", tmp_path / "run")
+    data, stopped = dt.load(STORED / "1" / "dataset.hdf5"), dt.load_policy(run)
+    finished = dt.train(data, stopped.config, run)
+    assert (stopped.step, finished.step, finished.log[:1]) == (1, 30, stopped.log)
+    sizes = {"layers": 1, "width": 4, "heads": 1, "modes": 2}
+    assert dt.train(data, dt.Config(steps=2, **sizes), init=run).config.head == "gmm"
 
 
 def test_a_study_of_format_1():

@@ -1,13 +1,18 @@
+import subprocess
+import sys
+
 import pandas as pd
+import psutil
 import pytest
-from helpers import snapshot
+from helpers import snapshot, wait_for
 
 import dtkit as dt
-from dtkit.experiments.cells import cell_data
-from dtkit.experiments.plans import read_study
-from dtkit.experiments.studies import read_tables
-from dtkit.present import study_views
-from dtkit.present.cli import main
+from dtkit.show import study_views
+from dtkit.show.cli import main
+from dtkit.study.cells import cell_data
+from dtkit.study.plans import read_study
+from dtkit.study.tables import read_tables
+from dtkit.training import settle
 
 STUDY = """\
 datasets: [lift-mixed]
@@ -56,6 +61,10 @@ def test_a_study_survives_a_failure_skips_what_is_done_and_draws(path, tmp_path,
     path.write_text(STUDY.replace("steps: 4", "steps: 5"))
     assert main(command) == 1
     assert "steps was 4, now 5" in capsys.readouterr().err and snapshot(folder) == before
+    for evaluations in (0, 3):
+        path.write_text(STUDY.replace("evaluations: 2", f"evaluations: {evaluations}"))
+        assert main(command) == 1
+        assert "monitoring was" in capsys.readouterr().err
 
 
 def test_a_saved_datasets_reward_is_kept_unless_another_is_named(lift, path):
@@ -71,7 +80,7 @@ def test_a_saved_datasets_reward_is_kept_unless_another_is_named(lift, path):
         ("[lift-mixed]", "[lift-mix]", "lift-mixed, can-mixed"),
         ("sweep: true", "preset: paper", "paper-small, paper-large"),
         ("sweep: true", "contxt: 3", "context"),
-        ("sweep: true", "head: flow", "gmm, gaussian, mse"),
+        ("sweep: true", "head: diffusion", "gmm.*gaussian.*mse"),
         ("sweep: true", "quality: expert", "machine, okay"),
         ("[0, 1]", "0, 1", "brackets"),
         ("[0, 1]", "[0, 0]", "different"),
@@ -100,7 +109,7 @@ def test_a_file_saved_on_windows_reads_the_same(path, encoding):
 def test_the_ablation_goes_from_the_papers_recipe_to_the_default(lift):
     first, *_, last = (cell.config for cell in read_study("recipe").cells if cell.seed == 0)
     size = {name: getattr(first, name) for name in ("steps", "batch", "width", "layers")}
-    assert (first, last) == (dt.Config.preset("paper-small", **size), dt.Config(**size).for_data(lift))
+    assert (first, last) == (dt.Config.preset("paper-small", **size), settle(dt.Config(**size), lift))
 
 
 def test_every_method_of_the_paper_study_is_drawn():
@@ -127,7 +136,9 @@ def test_gains_are_paired_by_seed_and_start():
         for seed in (0, 1)
         for start in starts
     ]
-    assert study_views.paired_gains(pd.DataFrame(rows)).values.tolist() == [["+3.0", "+1.9 to +4.1", "+2.0, +4.0"]]
+    assert study_views.paired_gains(pd.DataFrame(rows)).values.tolist() == [
+        ["+3.0", "-9.7 to +15.7", "training seeds", "+2.0, +4.0"]
+    ]
 
 
 def test_seeds_that_all_succeed_do_not_claim_certainty():
@@ -142,3 +153,42 @@ def test_a_method_may_keep_to_some_of_the_seeds(tmp_path):
     path.write_text(path.read_text().replace("seeds: 0", "seeds: 2"))
     with pytest.raises(dt.DtkitError, match="0, 1"):
         read_study(path)
+
+
+def test_names_stay_as_typed_and_numbers_may_have_exponents(path):
+    names = ["no", "on", "1e-3", "010", "null", "2027-01-01"]
+    methods = "".join(f"  {name}: {{learning_rate: 1e-3, sweep: no}}\n" for name in names)
+    views = "views: {1.10: {dataset: lift-mixed, methods: [no, 1e-3, 010]}}"
+    path.write_text(f"datasets: lift-mixed\nepisodes: 1e2\nconfig: {{steps: 1e4}}\nmethods:\n{methods}{views}")
+    study = read_study(path)
+    assert [cell.method for cell in study.cells] == names
+    assert list(study.views["1.10"]["methods"]) == ["no", "1e-3", "010"]
+    settings = {(cell.config.steps, cell.config.learning_rate, cell.episodes, cell.sweep) for cell in study.cells}
+    assert settings == {(10_000, 0.001, 100, False)}
+
+
+def test_a_study_keeps_what_the_one_that_it_extends_extends(path):
+    path.write_text("extends: paper-quick\nepisodes: 7")
+    mine, quick = read_study(path), read_study("paper-quick")
+    assert [(cell.key, cell.config) for cell in mine.cells] == [(cell.key, cell.config) for cell in quick.cells]
+    assert mine.views == quick.views != {} and mine.cells[0].episodes == 7
+
+
+def test_a_killed_study_leaves_no_workers_or_drafts(lift, path):
+    path.write_text(STUDY.replace("steps: 4", "steps: 1000000").replace("[0, 1]", "[0]"))
+    with subprocess.Popen([sys.executable, "-m", "dtkit", "study", path, "--out", path.parent / "out"]) as process:
+        try:
+            wait_for(lambda: list(path.parent.glob("out/*/checkpoint.safetensors")))
+            workers = psutil.Process(process.pid).children(recursive=True)
+        finally:
+            process.kill()
+
+    def alive(worker):
+        try:
+            return worker.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    assert workers
+    wait_for(lambda: not any(map(alive, workers)))
+    assert list(path.parent.rglob(".draft-*")) == []

@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import json
 import subprocess
 import sys
@@ -10,7 +11,8 @@ from helpers import small, snapshot, wait_for
 from torch import nn
 
 import dtkit as dt
-from dtkit.experiments import parallel, training
+from dtkit import runs, training
+from dtkit.study import parallel
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
@@ -72,6 +74,35 @@ def test_ones_own_reward_is_stored_by_name_and_scores_rollouts(lift, tmp_path):
     with pytest.raises(dt.DtkitError, match="reward=counting"):
         dt.load_policy(tmp_path)
     assert dt.evaluate(dt.load_policy(tmp_path, reward=counting), episodes=1, horizon=4).returns == [10]
+
+
+def test_a_run_is_known_by_its_evaluations(lift, tmp_path):
+    train = functools.partial(dt.train, lift, small(), evaluation_episodes=1, horizon=2)
+    assert [train(evaluations=count).metrics["return"].count() for count in (1, 3)] == [1, 3]
+    train(tmp_path, evaluations=1)
+    assert train(tmp_path).metrics["return"].count() == 1
+    with pytest.raises(dt.DtkitError, match="monitoring was"):
+        train(tmp_path, evaluations=3)
+
+
+def test_a_finished_run_is_only_read_and_anyone_may_read_it(toy, tmp_path, monkeypatch):
+    first = dt.train(toy, small(), tmp_path)
+    monkeypatch.setattr(runs, "sole_writer", None)
+    assert_equal_weights(dt.train(toy, small(), tmp_path), first)
+    (tmp_path / "plain").touch()
+    assert len({path.stat().st_mode for path in tmp_path.glob("[!.]*")}) == 1
+
+
+@pytest.mark.parametrize("successes", [1, 2, 4, 5])
+def test_the_default_target_is_a_successes_return_however_rare(successes):
+    rows = np.ones((400, 3, 1))
+    data = dt.Dataset.from_arrays(rows, rows, rows[..., 0], success=np.arange(400) < successes)
+    assert dt.train(dt.relabel(data, dt.SuccessBonus(500)), small(steps=1)).default_target == 500
+
+
+def test_fine_tuning_without_a_config_takes_the_first_runs(toy):
+    first = dt.train(toy, small(head="gaussian", context=2))
+    assert dt.train(toy[:9], init=first.run).config == first.config
 
 
 def test_fine_tuning_starts_from_the_other_run(toy):
@@ -195,9 +226,9 @@ def test_training_leaves_the_callers_randomness_alone(toy):
 def losses(data, config, device, **settings):
     torch.manual_seed(0)
     model = training.DecisionTransformer(config, training.shape_of(data))
-    stepper = training.Stepper(model, training.prepare(data, model, torch.zeros(0, device=device).device)[0])
-    vars(stepper).update(settings)
-    totals = [(stepper(step), float(stepper.total))[1] for step in range(config.steps)]
+    optimiser = training.Optimiser(model, training.prepare(data, model, torch.zeros(0, device=device).device)[0])
+    vars(optimiser).update(settings)
+    totals = [(optimiser.step(step), float(optimiser.total))[1] for step in range(config.steps)]
     return np.diff([0, *totals]).reshape(10, -1).mean(1)
 
 
@@ -211,15 +242,15 @@ def test_the_bf16_loss_curve_follows_float32_eager(lift, device):
 
 @on_gpu
 def test_a_graphed_step_never_waits_for_the_device(lift):
-    model = training.DecisionTransformer(small().for_data(lift), training.shape_of(lift))
-    stepper = training.Stepper(model, training.prepare(lift, model, torch.device("cuda", 0))[0])
-    stepper(0)
+    model = training.DecisionTransformer(training.settle(small(), lift), training.shape_of(lift))
+    optimiser = training.Optimiser(model, training.prepare(lift, model, torch.device("cuda", 0))[0])
+    optimiser.step(0)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        stepper(1)
+        optimiser.step(1)
     finally:
         torch.cuda.set_sync_debug_mode("default")
-    assert stepper.graph is not None and stepper.total.isfinite()
+    assert optimiser.graph is not None and optimiser.total.isfinite()
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU trains them in turn")

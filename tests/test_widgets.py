@@ -4,7 +4,7 @@ import pytest
 from helpers import python, write_d4rl
 
 import dtkit as dt
-from dtkit.present import steering
+from dtkit.show import steering
 
 
 def frames(path):

@@ -1,1 +1,1 @@
-"""Data: datasets, rewards, file formats and generated demonstrations."""
+"""The Dataset, and how raw arrays and dtkit's own files become one."""

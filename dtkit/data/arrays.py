@@ -1,15 +1,16 @@
 """Checking raw arrays, from any source, and making episodes of them."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from jaxtyping import Bool, Shaped
 from numpy.typing import ArrayLike
 
-from dtkit.episodes import Episode
+from dtkit.episodes import Episode, Rows
 from dtkit.errors import DtkitError
-from dtkit.sim.envs import make_env
-from dtkit.sim.tasks import Task
+from dtkit.tasks.task import FLAT, Layout, Task
 
 LARGEST = 1e30  # well inside float32, which the model computes in
 
@@ -29,14 +30,19 @@ def numbers(values: Any, name: str, where: str) -> np.ndarray:
     return array
 
 
-def check_lengths(where: str, **arrays: Any) -> None:
+def check_lengths(where: str, /, **arrays: Any) -> None:
     lengths = {name: len(array) for name, array in arrays.items() if array is not None}
     if len(set(lengths.values())) > 1:
         listed = ", ".join(f"{name} {length}" for name, length in lengths.items())
         raise DtkitError(f"{where}: the arrays are of unequal length ({listed}). Repair or drop it.")
 
 
-def column(values: Any, name: str, where: str) -> np.ndarray:
+def rows(values: Any, name: str, where: str) -> Rows:
+    array = numbers(values, name, where)
+    return array.reshape(len(array), -1).astype(np.float32)
+
+
+def column(values: Any, name: str, where: str) -> Shaped[np.ndarray, " step"]:
     """One number a step, whether stored flat or as a column."""
     array = numbers(values, name, where)
     if array.size != len(array):
@@ -44,57 +50,108 @@ def column(values: Any, name: str, where: str) -> np.ndarray:
     return array.ravel()
 
 
-def make_episode(
-    where: str, observations: Any, actions: Any, rewards: Any, successes: Any = False, **fields: Any
-) -> Episode:
-    """`observations` may have a last row after the last action. `successes` may be one flag, for the last step."""
-    seen, done = numbers(observations, "observations", where), numbers(actions, "actions", where)
-    seen = seen.reshape(len(seen), -1).astype(np.float32)
-    if len(seen) == len(done) + 1:
-        seen, fields["final_observation"] = seen[:-1], seen[-1]
-    dense = column(rewards, "rewards", where).astype(float)
-    if np.ndim(successes) == 0:
-        successes = [False] * (len(done) - 1) + [successes]
-    flags = column(successes, "success", where).astype(bool)
-    check_lengths(where, observations=seen, actions=done, rewards=dense, success=flags)
-    discrete = done.dtype.kind != "f" and done.ndim == 1
-    if discrete and done.min() < 0:
+def flags(values: Any, name: str, where: str) -> Bool[np.ndarray, " step"]:
+    array = column(values, name, where)
+    if len(others := array[(array != 0) & (array != 1)]):
+        raise DtkitError(f"{where}: {name} holds {others[0]}. Give True and False, or 1 and 0.")
+    return array.astype(bool)
+
+
+def layout_of(parts: Mapping[str, Any], where: str) -> Layout:
+    """The names and sizes in one episode's dict of observations."""
+    if not parts or not all(isinstance(key, str) and key.strip(".") and "/" not in key for key in parts):
+        raise DtkitError(f"{where}: name each part of the observation with text that has no slash, not {list(parts)}.")
+    if list(parts) == [FLAT]:
+        return ()
+    return tuple((key, rows(part, key, where).shape[1]) for key, part in parts.items())
+
+
+def flatten(parts: Mapping[str, Any], task: Task, where: str) -> Rows:
+    """A dict of observations, matched to the task's by name."""
+    arrays = {key: rows(part, key, where) for key, part in zip(task.columns, task.in_order(parts, where), strict=True)}
+    check_lengths(where, **arrays)
+    for key, size in task.layout:
+        if arrays[key].shape[1] != size:
+            raise DtkitError(f"{where}: {key} has {arrays[key].shape[1]} numbers a step, where {size} are expected.")
+    return np.hstack(list(arrays.values()))
+
+
+def _actions(values: Any, where: str, continuous: bool) -> np.ndarray:
+    """One whole number a step is a choice, flat or as a column, unless the task is known to take amounts."""
+    actions = numbers(values, "actions", where)
+    if continuous or actions.dtype.kind == "f" or actions.size != len(actions):
+        return rows(actions, "actions", where)
+    if actions.min() < 0:
         raise DtkitError(f"{where}: whole-number actions are choices, counted from 0. Give floats for amounts.")
-    done = done.astype(np.int64) if discrete else done.reshape(len(done), -1).astype(np.float32)
-    return Episode(seen, done, dense, dense, flags, **fields)
+    return actions.ravel().astype(np.int64)
 
 
-def check_fit(episode: Episode, task: Task, where: str) -> None:
-    if task.engine != "none":
-        with make_env(task) as env:
-            wanted = env.observation_space.shape, env.action_space.shape
-        if (found := (episode.observations.shape[1:], episode.actions.shape[1:])) != wanted:
-            raise DtkitError(
-                f"{where}: observations and actions have shapes {found}, but {task} has {wanted}. "
-                "Name the right task, or pass task='custom' to train with no simulator."
-            )
+def make_episode(
+    where: str,
+    observations: Any,
+    actions: Any,
+    rewards: Any,
+    success: Any = None,
+    *,
+    continuous: bool = False,
+    **fields: Any,
+) -> Episode:
+    """`observations` may have a last row after the last action. `success` may be one flag, for the last step."""
+    observations = rows(observations, "observations", where)
+    actions = _actions(actions, where, continuous)
+    dense = column(rewards, "rewards", where).astype(float)
+    if len(observations) == len(actions) + 1:
+        fields["final_observation"] = observations[-1]
+        observations = observations[:-1]
+    fields["judged"] = success is not None
+    if success is None:
+        success = False
+    if np.ndim(success) == 0:
+        success = [False] * (len(actions) - 1) + [success]
+    successes = flags(success, "success", where)
+    check_lengths(where, observations=observations, actions=actions, rewards=dense, success=successes)
+    return Episode(observations, actions, dense, dense, successes, **fields)
 
 
 def episodes_from(
-    observations: Sequence[ArrayLike],
+    task: Task,
+    observations: Sequence[ArrayLike | Mapping[str, ArrayLike]],
     actions: Sequence[ArrayLike],
     rewards: Sequence[ArrayLike],
     success: Sequence[ArrayLike] | None,
+    terminated: Sequence[bool] | None,
     quality: Sequence[str] | None,
-) -> tuple[Episode, ...]:
-    lists = {"observations": observations, "actions": actions, "rewards": rewards}
-    check_lengths("The lists of episodes", **lists, success=success, quality=quality)
-    if len(rewards) == 0 or np.isscalar(rewards[0]):
-        raise DtkitError("Give a list of episodes, with an array for each: [observations] for a single episode.")
-    return tuple(
-        make_episode(
-            f"Episode {index}",
-            observations[index],
+) -> tuple[list[Episode], Task]:
+    """The episodes, and the task with the observations' names and the reward that they carry."""
+    if isinstance(observations, Mapping) or len(rewards) == 0 or np.isscalar(rewards[0]):
+        raise DtkitError("Give a list of episodes, with an entry for each: [observations] for a single episode.")
+    given = {"success": success, "terminated": terminated, "quality": quality}
+    for name, values in given.items():
+        if np.isscalar(values):
+            raise DtkitError(f"{name} takes a list, with an entry for each episode, not {values!r}.")
+    check_lengths("The lists of episodes", observations=observations, actions=actions, rewards=rewards, **given)
+    if isinstance(observations[0], Mapping) and not task.engines:
+        task = replace(task, named=layout_of(observations[0], "Episode 0"))
+    continuous = task.is_continuous
+
+    episodes = []
+    for index, seen in enumerate(observations):
+        where = f"Episode {index}"
+        episode = make_episode(
+            where,
+            flatten(seen, task, where) if isinstance(seen, Mapping) else seen,
             actions[index],
             rewards[index],
-            False if success is None else success[index],
+            None if success is None else success[index],
+            continuous=continuous,
             quality="unlabelled" if quality is None else str(quality[index]),
             name=f"demo_{index}",
         )
-        for index in range(len(rewards))
-    )
+        episodes.append(episode)
+    episodes, task = task.adopt(episodes, "The arrays")
+
+    if terminated is None:
+        ends = [task.ends_at_success and episode.successes[-1] for episode in episodes]
+    else:
+        ends = list(flags(terminated, "terminated", "The lists of episodes"))
+    return [replace(episode, terminated=bool(end)) for episode, end in zip(episodes, ends, strict=True)], task

@@ -1,11 +1,11 @@
 """A dataset: episodes of one task under one reward rule."""
 
 import hashlib
-import inspect
 import json
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, overload
 
@@ -13,47 +13,65 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from dtkit.data import arrays, export
-from dtkit.data.rewards import Dense, Rule, describe_rule, relabel_episode
+from dtkit.data import arrays, saved
 from dtkit.episodes import STEP_ARRAYS, Episode
 from dtkit.errors import DtkitError, check_choice
 from dtkit.files import PathLike
-from dtkit.sim.tasks import Task, find_task
+from dtkit.rewards import Dense, Rule, Sparse, SuccessBonus, check_rule, episode_rewards
+from dtkit.tasks import find_task
+from dtkit.tasks.task import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
+REWARDS = ("auto", "bonus", "dense", "sparse")  # as notebooks and studies name them
 
-@dataclass(frozen=True, eq=False, repr=False)
+
+def _check_sizes(episodes: Iterable[Episode]) -> None:
+    shapes = {(episode.observations.shape[1:], episode.actions.shape[1:]) for episode in episodes}
+    if len(shapes) > 1:
+        raise DtkitError(f"Episodes differ in their observation and action sizes: {shapes}. Keep them apart.")
+
+
 class Dataset(Sequence[Episode]):
-    episodes: tuple[Episode, ...]
-    spec: Task  # the task in full: its simulator, robot and controller
-    rule: Rule | None = None  # None until relabelled: whole episodes with the dense reward
+    """`spec` is the task in full. `rule` is None until relabelling: whole episodes, with the task's own reward."""
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "episodes", tuple(self.episodes))
-        if len(shapes := {(each.observations.shape[1:], each.actions.shape[1:]) for each in self.episodes}) > 1:
-            raise DtkitError(f"Episodes differ in their observation and action sizes: {shapes}. Keep them apart.")
+    def __init__(self, episodes: Iterable[Episode], spec: Task, rule: Rule | None = None) -> None:
+        self.spec = spec
+        self.rule = rule
+        # A sum appends to its first part's list, of which each dataset sees only its own count.
+        # So adding in a loop takes linear time.
+        self._list = list(episodes)
+        self._count = len(self._list)
+        _check_sizes(self._list)
 
     @classmethod
     def from_arrays(
         cls,
-        observations: Sequence[ArrayLike],
+        observations: Sequence[ArrayLike | Mapping[str, ArrayLike]],
         actions: Sequence[ArrayLike],
         rewards: Sequence[ArrayLike],
         *,
         success: Sequence[ArrayLike] | None = None,
+        terminated: Sequence[bool] | None = None,
         quality: Sequence[str] | None = None,
         task: str = "custom",
     ) -> "Dataset":
         """Each argument has one entry an episode. `task` names an environment to roll out in, if there is one."""
-        episodes, spec = arrays.episodes_from(observations, actions, rewards, success, quality), find_task(task)
-        arrays.check_fit(episodes[0], spec, "Episode 0")
-        return cls(episodes, spec)
+        return cls(*arrays.episodes_from(find_task(task), observations, actions, rewards, success, terminated, quality))
+
+    @property
+    def episodes(self) -> tuple[Episode, ...]:
+        return tuple(self)
 
     @property
     def task(self) -> str:
         return self.spec.name
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        """The names of an observation's parts, in order."""
+        return tuple(self.spec.columns)
 
     @property
     def returns(self) -> Float[np.ndarray, " episode"]:
@@ -62,12 +80,12 @@ class Dataset(Sequence[Episode]):
     @property
     def has_success(self) -> bool:
         """Whether success means anything in this task. It does not in locomotion."""
-        return self.spec.is_arm or any(episode.success for episode in self)
+        return self.spec.has_success or any(episode.judged or episode.success for episode in self)
 
     @cached_property
     def fingerprint(self) -> str:
         """A hash of everything that training reads."""
-        content = hashlib.sha256(json.dumps(asdict(self.spec), sort_keys=True).encode())
+        content = hashlib.sha256(json.dumps(self.spec.describe(), sort_keys=True).encode())
         for episode in self:
             content.update(str(len(episode)).encode())
             for name in STEP_ARRAYS:
@@ -75,10 +93,10 @@ class Dataset(Sequence[Episode]):
         return content.hexdigest()[:16]
 
     def __len__(self) -> int:
-        return len(self.episodes)
+        return self._count
 
     def __iter__(self) -> Iterator[Episode]:
-        return iter(self.episodes)
+        return islice(self._list, self._count)
 
     @overload
     def __getitem__(self, index: int) -> Episode: ...
@@ -86,21 +104,51 @@ class Dataset(Sequence[Episode]):
     def __getitem__(self, index: slice | np.ndarray | list[int]) -> "Dataset": ...
     def __getitem__(self, index: Any) -> "Episode | Dataset":
         if isinstance(index, int | np.integer):
-            return self.episodes[index]
-        return replace(self, episodes=tuple(self.episodes[number] for number in np.arange(len(self))[index]))
+            return self._list[range(len(self))[index]]
+        numbers = range(len(self))[index] if isinstance(index, slice) else np.arange(len(self))[index]
+        return Dataset((self._list[number] for number in numbers), self.spec, self.rule)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.episodes, self.spec, self.rule)
 
     def __add__(self, other: "Dataset") -> "Dataset":
-        if self.spec != other.spec:
+        if replace(self.spec, sparse=False, named=()) != replace(other.spec, sparse=False, named=()):
             raise DtkitError(f"Mixed tasks: {self.spec} and {other.spec}. Load and train each one apart.")
+        if self.spec.named != other.spec.named:
+            raise DtkitError(f"Mixed observations: {self.keys} and {other.keys}. Give both the same, in one order.")
         if self.rule != other.rule:
             raise DtkitError(
                 f"Mixed rewards: {self.rule or 'not relabelled'} and {other.rule or 'not relabelled'}. "
                 "Relabel both with one rule, then add them."
             )
-        return replace(self, episodes=self.episodes + other.episodes)
+        if self.spec.sparse != other.spec.sparse:
+            return self._as_sparse() + other._as_sparse()
+        _check_sizes([*self[:1], *other[:1]])
+        total = Dataset((), self.spec, self.rule)
+        total._list = self._list if len(self._list) == len(self) else list(self)
+        total._list.extend(other.episodes)
+        total._count = len(total._list)
+        return total
+
+    def _as_sparse(self) -> "Dataset":
+        """Data with no dense reward can join only data whose rewards are success alone."""
+        if self.spec.sparse:
+            return self
+        if not all(np.array_equal(episode.rewards, episode.successes) for episode in self):
+            raise DtkitError(
+                "Mixed rewards: one dataset has the dense reward, and the other only 1 on success. "
+                "Relabel both with Sparse(), then add them."
+            )
+        episodes = (replace(episode, dense=episode.rewards) for episode in self)
+        return Dataset(episodes, replace(self.spec, sparse=True), self.rule)
 
     def __repr__(self) -> str:
-        return f"Dataset({self.task}, {len(self)} episodes, {sum(map(len, self))} steps, reward {self.rule or Dense()})"
+        reward = self.rule or (Sparse() if self.spec.sparse else Dense())
+        return f"Dataset({self.task}, {len(self)} episodes, {sum(map(len, self))} steps, reward {reward})"
+
+    def labelled(self, **labels: Any) -> "Dataset":
+        """The same episodes, with these of their labels changed."""
+        return Dataset((replace(episode, **labels) for episode in self), self.spec, self.rule)
 
     def filter(
         self,
@@ -124,7 +172,7 @@ class Dataset(Sequence[Episode]):
             and (mask is None or mask in episode.masks)
             and success in (None, episode.success)
         ]
-        return replace(self, episodes=tuple(chosen))
+        return Dataset(chosen, self.spec, self.rule)
 
     def table(self) -> "pd.DataFrame":
         """One row an episode."""
@@ -135,17 +183,23 @@ class Dataset(Sequence[Episode]):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write a robomimic HDF5 file that `load` gives back exactly."""
-        rule = None if self.rule is None else describe_rule(self.rule)
-        return export.write(Path(path).expanduser(), self.episodes, self.spec, rule, overwrite)
+        return saved.write(Path(path).expanduser(), self.episodes, self.spec, self.rule, overwrite)
 
 
 def relabel(data: Dataset, rule: Rule) -> Dataset:
-    """A new dataset, cut at each first success and rewarded by `rule`. It replaces any earlier relabelling."""
-    try:
-        inspect.signature(None if isinstance(rule, type) else rule).bind(*range(5))  # type: ignore[arg-type]
-    except TypeError:
-        raise DtkitError(
-            "A rule is Dense(), Sparse(), SuccessBonus(n) or a function of (dense, success, step, observation, "
-            f"action), not {rule!r}."
-        ) from None
-    return Dataset(tuple(relabel_episode(episode, rule) for episode in data), data.spec, rule)
+    """A new dataset, rewarded by `rule` in place of any earlier one. Episodes end where a rollout's would."""
+    check_rule(rule)
+    episodes = map(Episode.until_success, data) if data.spec.ends_at_success else data
+    return Dataset((replace(each, rewards=episode_rewards(each, rule)) for each in episodes), data.spec, rule)
+
+
+def with_reward(data: Dataset, reward: str = "auto", bonus: float | None = None) -> Dataset:
+    """The one place that chooses a reward. `auto` is the data's own rule, or else its task's default."""
+    check_choice("reward", reward, REWARDS)
+    named: dict[str, Rule] = {"bonus": SuccessBonus(), "dense": Dense(), "sparse": Sparse()}
+    rule = named.get(reward) or data.rule or data.spec.default_rule
+    if bonus is not None:
+        if not isinstance(rule, SuccessBonus):
+            raise DtkitError(f"A bonus of {bonus} was given, but the reward {rule} has none. Set the reward to bonus.")
+        rule = SuccessBonus(bonus)
+    return data if rule == data.rule else relabel(data, rule)

@@ -18,11 +18,16 @@ MAX_BYTES = 16 * 2**30
 MAX_EPISODES = 500_000
 
 
-@contextmanager
-def opened(path: Path) -> Iterator[h5py.File]:
-    def refuse_external(name: bytes, info: Any) -> bytes | None:
-        return name if info.type == h5py.h5l.TYPE_EXTERNAL else None
+def has_group(path: Path, name: str) -> bool:
+    """Whether `path` is an HDF5 file with `name` at its top. One that is named like one must be one."""
+    if not path.is_file() or not (path.suffix.lower() in (".hdf5", ".h5") or h5py.is_hdf5(path)):
+        return False
+    with _readable(path) as file:
+        return file.id.links.exists(name.encode())
 
+
+@contextmanager
+def _readable(path: Path) -> Iterator[h5py.File]:
     try:
         with path.open("rb") as raw:
             if raw.read(23) == b"version https://git-lfs":
@@ -30,13 +35,24 @@ def opened(path: Path) -> Iterator[h5py.File]:
                     f"{path} is a Git LFS pointer, not the data. Run `git lfs pull`, or download the file."
                 )
         with h5py.File(path, "r") as file:
-            if link := file.id.links.visit(refuse_external, info=True):
-                raise _outside(path, link.decode(errors="replace"))
             yield file
+    except BlockingIOError as error:
+        raise DtkitError(f"{path} is locked by a program that has it open for writing. Close it there.") from error
     except (OSError, RuntimeError, KeyError, ValueError, TypeError, AttributeError) as error:
         raise DtkitError(
             f"{path} is truncated, damaged or not a dataset ({error}). Download or copy it again."
         ) from error
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[h5py.File]:
+    def external(name: bytes, info: Any) -> bytes | None:
+        return name if info.type == h5py.h5l.TYPE_EXTERNAL else None
+
+    with _readable(path) as file:
+        if link := file.id.links.visit(external, info=True):
+            raise _outside(path, link.decode(errors="replace"))
+        yield file
 
 
 def _outside(path: object, name: str) -> DtkitError:

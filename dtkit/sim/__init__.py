@@ -1,1 +1,1 @@
-"""Simulation: tasks, the compiled controller, environments and rollouts."""
+"""Simulation that knows no task: the compiled controller, robosuite, vectors of environments, rendering."""

@@ -1,0 +1,132 @@
+"""dtkit's own files: robomimic's format, with what that lacks kept under `dtkit` names."""
+
+import json
+import zlib
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from dtkit.data import hdf5
+from dtkit.data.arrays import check_lengths, column
+from dtkit.episodes import Episode
+from dtkit.errors import DtkitError
+from dtkit.files import atomic
+from dtkit.rewards import Dense, Named, Rule, describe_rule, episode_rewards, restore_rule
+from dtkit.tasks import restore_task
+from dtkit.tasks.task import FLAT, Task
+
+FORMAT = 2
+PATHS = {"actions": "actions", "rewards": "rewards", "dense": "dtkit/dense", "successes": "dtkit/successes"}
+
+
+def is_ours(file: h5py.File) -> bool:
+    return "dtkit" in file["data"].attrs
+
+
+def _checksum(episode: Episode) -> int:
+    return zlib.crc32(episode.rewards.astype(float).tobytes())
+
+
+def _write_demo(demo: h5py.Group, episode: Episode, task: Task) -> None:
+    last = episode.observations[-1] if episode.final_observation is None else episode.final_observation
+    following = np.vstack([episode.observations[1:], last])
+    for key, columns in task.columns.items():
+        demo[f"obs/{key}"] = episode.observations[:, columns]
+        demo[f"next_obs/{key}"] = following[:, columns]
+    for name, key in PATHS.items():
+        demo[key] = getattr(episode, name)
+    is_last = np.arange(len(episode)) == len(episode) - 1
+    demo["dones"] = (is_last | (episode.successes & task.ends_at_success)).astype(int)
+    if episode.final_observation is not None:
+        demo["dtkit/final_observation"] = last
+    if episode.states is not None:
+        demo["states"] = episode.states[:-1]
+        demo["dtkit/final_state"] = episode.states[-1]
+        if model_file := task.model_file(episode.scene):
+            demo.attrs["model_file"] = model_file
+    demo.attrs["num_samples"] = len(episode)
+    demo.attrs["dtkit"] = json.dumps(episode.labels | {"checksum": _checksum(episode)})
+
+
+def write(path: Path, episodes: Sequence[Episode], task: Task, rule: Rule | None, overwrite: bool) -> Path:
+    if not episodes:
+        raise DtkitError(f"There are no episodes to save in {path}. Check the filter.")
+    if path.exists() and not overwrite:
+        raise DtkitError(f"{path} exists. Choose another name, or pass overwrite=True.")
+    header = {"format": FORMAT, "task": task.describe(), "rule": rule and describe_rule(rule)}
+    masks: dict[str, list[bytes]] = {}
+    # Through a Python file, because HDF5's own driver can crash the process when the disk fills.
+    with atomic(path) as draft, draft.open("wb+") as raw, h5py.File(raw, "w") as file:
+        data = file.create_group("data")
+        data.attrs["total"] = sum(map(len, episodes))
+        data.attrs["env_args"] = json.dumps(task.env_args())
+        data.attrs["dtkit"] = json.dumps(header)
+        for index, episode in enumerate(episodes):
+            _write_demo(data.create_group(f"demo_{index}"), episode, task)
+            for mask in episode.masks:
+                masks.setdefault(mask, []).append(f"demo_{index}".encode())
+        for mask, names in masks.items():
+            file[f"mask/{mask}"] = np.array(names)
+    return path
+
+
+def _read_demo(demo: h5py.Group, keys: list[str], labels: dict[str, Any]) -> Episode:
+    parts = {key: hdf5.read(demo, key) for key in keys}
+    arrays = {field: hdf5.read(demo, key) for field, key in PATHS.items()}
+    states = hdf5.read(demo, "states") if "states" in demo else None
+    check_lengths(hdf5.place(demo), **parts, **arrays, states=states)
+    arrays["rewards"] = column(arrays["rewards"], "rewards", hdf5.place(demo)).astype(float)
+    arrays["observations"] = np.hstack(list(parts.values()))
+    if "dtkit/final_observation" in demo:
+        arrays["final_observation"] = hdf5.read(demo, "dtkit/final_observation")
+    if states is not None:
+        arrays["states"] = np.vstack([states, hdf5.read(demo, "dtkit/final_state")])
+    return Episode.from_parts(labels, **arrays)
+
+
+def _was_edited(episode: Episode, checksum: int | None, rule: Rule | None) -> bool:
+    if checksum is not None:
+        return checksum != _checksum(episode)
+    # Format 1 has no checksum, so its rule is applied again, if the file can name it.
+    return not isinstance(rule, Named) and not np.allclose(episode.rewards, episode_rewards(episode, rule or Dense()))
+
+
+def read(file: h5py.File) -> tuple[list[Episode], Task, Rule | None]:
+    data = file["data"]
+    header = hdf5.json_attribute(data, "dtkit")
+    if header["format"] not in (1, FORMAT):
+        raise DtkitError(
+            f"{file.filename} has format {header['format']}, and this dtkit reads up to {FORMAT}. Upgrade dtkit."
+        )
+    task = restore_task(header["task"])
+    rule = header["rule"] and restore_rule(header["rule"])
+    names = hdf5.demo_names(file)
+    masks = hdf5.masks_by_demo(file)  # from the file's own group, where robomimic's tools add theirs
+    is_flat = list(data[names[0]]["obs"]) == [FLAT]  # format 1 named the parts of compiled tasks only
+    keys = [f"obs/{key}" for key in ([FLAT] if is_flat else task.columns)]
+    everything = [*keys, *PATHS.values(), "dtkit/final_observation", "states", "dtkit/final_state"]
+    hdf5.check_size(hdf5.array(demo, key) for demo in data.values() for key in everything if key in demo)
+
+    episodes, edited = [], []
+    for name in names:
+        labels: dict[str, Any] = hdf5.json_attribute(data[name], "dtkit") | {"masks": masks.get(name, ())}
+        checksum = labels.pop("checksum", None)
+        episode = _read_demo(data[name], keys, labels)
+        if header["format"] == 1:  # it did not say how an episode ended
+            episode = replace(episode, terminated=bool(task.ends_at_success and episode.successes[-1]))
+        if _was_edited(episode, checksum, rule):
+            edited.append(name)
+        episodes.append(episode)
+
+    if not edited:
+        return episodes, task, rule
+    if task.engines:
+        raise DtkitError(
+            f"{file.filename}, {edited[0]}: its `rewards` were edited after it was saved, and rollouts in {task} could "
+            "not be paid in them. Restore the file, and make the change as a rule: relabel(data, function)."
+        )
+    return [replace(episode, dense=episode.rewards) for episode in episodes], task, None

@@ -1,1 +1,0 @@
-"""Experiments: training, evaluation and studies."""

@@ -1,0 +1,105 @@
+"""The official datasets, fetched once into the cache."""
+
+import os
+import re
+import tempfile
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+
+from dtkit.errors import DtkitError, check_choice
+from dtkit.files import cache_folder
+
+D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
+PUSHT = "diffusion-policy/pusht"
+PUSHT_URL = "https://diffusion-policy.cs.columbia.edu/data/training/pusht.zip"
+ROBOMIMIC_PARTS = {"lift": ("ph", "mh", "mg"), "can": ("ph", "mh", "mg"), "square": ("ph", "mh")}
+ROBOMIMIC = [f"robomimic/{task}-{part}" for task, parts in ROBOMIMIC_PARTS.items() for part in (*parts, "all")]
+D4RL = [
+    f"d4rl/{task}-{kind}-v2"
+    for task in ("hopper", "walker2d")
+    for kind in ("random", "medium", "medium-replay", "medium-expert", "expert")
+]
+# What stands in for each generated dataset when official data is asked for.
+OFFICIAL = {f"{task}-mixed": f"robomimic/{task}-all" for task in ROBOMIMIC_PARTS} | {
+    f"{task}-mixed": f"d4rl/{task}-medium-v2" for task in ("hopper", "walker2d")
+}
+NAMES = (*ROBOMIMIC, *D4RL, PUSHT)
+MINARI = re.compile(r"minari/([\w-]+)((?:/[\w-]+)*-v\d+)")
+
+
+def _fetch(name: str, path: Path, address: str, download: Callable[[], object]) -> Path:
+    if not path.exists():
+        try:
+            download()
+        except Exception as error:  # each client has its own family of network errors
+            similar = [each for each in OFFICIAL if each.removesuffix("-mixed") in name]
+            instead = f", or use the generated {similar[0]}, which needs no network" if similar else ""
+            raise DtkitError(
+                f"Could not download {name} from {address} ({type(error).__name__}: {error}). "
+                f"Try again, or put that file at {path}{instead}."
+            ) from error
+    return path
+
+
+def _from_hub(name: str, repository: str, file: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    folder = cache_folder() / "downloads" / repository
+    return _fetch(
+        name,
+        folder / file,
+        f"the Hugging Face dataset {repository}, file {file}",
+        lambda: hf_hub_download(
+            repository, file, repo_type="dataset", local_dir=folder, endpoint=os.environ.get("HF_ENDPOINT")
+        ),
+    )
+
+
+def robomimic_files(name: str) -> list[Path]:
+    check_choice("robomimic dataset", name, ROBOMIMIC)
+    task, wanted = name.removeprefix("robomimic/").split("-")
+    parts = [part for part in ROBOMIMIC_PARTS[task] if wanted in (part, "all")]
+    files = [f"v1.5/{task}/{part}/low_dim{'_sparse' * (part == 'mg')}_v15.hdf5" for part in parts]
+    return [_from_hub(name, "robomimic/robomimic_datasets", file) for file in files]
+
+
+def _from_url(name: str, url: str, path: Path) -> Path:
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    loud = not os.environ.get("DTKIT_QUIET")
+    return _fetch(name, path, url, lambda: pooch.retrieve(url, None, path.name, path.parent, progressbar=loud))
+
+
+def d4rl_file(name: str) -> Path:
+    check_choice("D4RL dataset", name, D4RL)
+    file = name.removeprefix("d4rl/").removesuffix("-v2").replace("-", "_") + "-v2.hdf5"
+    return _from_url(name, f"{D4RL_URL}/{file}", cache_folder() / "downloads" / "d4rl" / file)
+
+
+def pusht_store() -> Path:
+    folder = cache_folder() / "downloads" / "diffusion-policy"
+    store = folder / "pusht_cchi_v7_replay.zarr"
+    if not store.exists():
+        archive = _from_url(PUSHT, PUSHT_URL, folder / "pusht.zip")
+        try:
+            with zipfile.ZipFile(archive) as file, tempfile.TemporaryDirectory(dir=folder) as unpacked:
+                file.extractall(unpacked)
+                next(Path(unpacked).rglob(store.name)).rename(store)
+        except (zipfile.BadZipFile, StopIteration) as error:
+            archive.unlink()
+            raise DtkitError(f"{PUSHT_URL} did not give an archive of {store.name}. Try again.") from error
+    return store
+
+
+def minari_folder(name: str) -> Path:
+    """Minari's own store comes first. Downloads go file by file, since Minari trusts a half-filled folder."""
+    root = Path(os.environ.get("MINARI_DATASETS_PATH") or Path.home() / ".minari" / "datasets")
+    if (local := root / name.removeprefix("minari/") / "data").is_dir():
+        return local
+    if not (match := MINARI.fullmatch(name)):
+        raise DtkitError(f"{name} is not in {root}. A Minari name looks like minari/mujoco/hopper/medium-v0.")
+    repository, folder = f"farama-minari/{match[1]}", f"{match[2][1:]}/data"
+    _from_hub(name, repository, f"{folder}/metadata.json")
+    return _from_hub(name, repository, f"{folder}/main_data.hdf5").parent

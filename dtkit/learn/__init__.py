@@ -1,1 +1,0 @@
-"""Learning: config, context windows, the model and the policy."""

@@ -1,0 +1,1 @@
+"""The learning method. It knows neither tasks nor formats."""

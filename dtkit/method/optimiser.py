@@ -1,0 +1,100 @@
+"""One optimiser step, as fast as the device allows."""
+
+import math
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from dtkit.method.config import Config
+from dtkit.method.model import DecisionTransformer
+from dtkit.method.windows import Buffer
+
+
+def learning_rate(config: Config, step: int) -> float:
+    """Linear warm-up, over a tenth of the run at most, then constant or a cosine decay."""
+    warmup = max(1, min(config.warmup, config.steps // 10))
+    decay = (1 + math.cos(math.pi * step / config.steps)) / 2 if config.decay else 1.0
+    return config.learning_rate * min(1.0, (step + 1) / warmup) * decay
+
+
+class Optimiser:
+    """On CUDA, sampling, the bf16 forward and backward passes, clipping and AdamW replay as one graph."""
+
+    def __init__(self, model: DecisionTransformer, buffer: Buffer) -> None:
+        self.model, self.buffer, self.config = model, buffer, model.config
+        self.device = buffer.device
+        cuda = self.device.type == "cuda"
+        self.bf16 = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.graphed = cuda and not model.own  # a user's module may do what a graph cannot capture
+        self.graph: torch.cuda.CUDAGraph | None = None
+        self.rate = torch.zeros((), device=self.device)
+        self.total = torch.zeros((), device=self.device)  # of the losses since it was last zeroed
+        self.parameters = list(model.parameters())
+        self.adamw = torch.optim.AdamW(
+            self.parameters, lr=self.rate, weight_decay=self.config.weight_decay, fused=True, capturable=self.graphed
+        )
+        self.generator = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
+
+    def _step(self) -> None:
+        batch = self.buffer.sample(self.config.batch, self.config.context, self.config.chunk)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+            loss, reach_loss = self.model.loss(batch), self.model.reach_loss(batch.window)
+        self.adamw.zero_grad()
+        (loss + reach_loss).backward()
+        torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+        self.adamw.step()
+        self.total += loss.detach()
+
+    def _capture(self) -> torch.cuda.CUDAGraph:
+        """Capturing needs a few real steps first. They are undone, so that they are no part of the run."""
+
+        def tensors() -> list[Tensor]:
+            return [self.total, *self.parameters, *self.state().values()]
+
+        before = {id(tensor): tensor.detach().clone() for tensor in tensors()}
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            for _ in range(3):
+                self._step()
+        torch.cuda.current_stream().wait_stream(side)
+        self.adamw.zero_grad()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph, stream=side):
+            self._step()
+        for tensor in tensors():
+            tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
+        return graph
+
+    def step(self, step: int) -> None:
+        if not self.model.training:
+            self.model.train()
+        if self.graphed and self.graph is None:
+            with torch.cuda.device(self.device):  # streams belong to the current device
+                self.graph = self._capture()
+        # A step's randomness depends on its number alone, so a resumed run needs no generator state.
+        self.generator.manual_seed((self.config.seed * 2_654_435_761 + step) % 2**32)
+        self.rate.fill_(learning_rate(self.config, step))
+        if self.graph is None:
+            self._step()
+        else:
+            self.graph.replay()
+
+    def take_total(self) -> float:
+        """The sum of the losses since the last call. This is the only wait for the device."""
+        total = float(self.total)
+        self.total.zero_()
+        return total
+
+    def is_finite(self) -> bool:
+        return bool(torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all())
+
+    def state(self) -> dict[str, Float[Tensor, "..."]]:
+        moments = self.adamw.state_dict()["state"]
+        return {f"{index}.{name}": tensor for index, tensors in moments.items() for name, tensor in tensors.items()}
+
+    def restore(self, state: dict[str, Tensor]) -> None:
+        for key, tensor in state.items():
+            index, name = key.split(".")
+            self.adamw.state[self.parameters[int(index)]][name] = tensor.to(self.device, copy=True)

@@ -1,0 +1,116 @@
+"""A trained model, with all that is needed to drive it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Real
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from jaxtyping import Bool, Float, Shaped
+from numpy.typing import ArrayLike
+
+from dtkit.episodes import Running
+from dtkit.errors import DtkitError, check_count
+from dtkit.method.actor import Actor
+from dtkit.method.config import Config
+from dtkit.method.model import DecisionTransformer
+from dtkit.rewards import Rule
+from dtkit.tasks.task import Task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Returns = Float[np.ndarray, " episode"]
+
+
+def choose_default_target(returns: Returns, successes: Bool[np.ndarray, " episode"], percentile: float) -> float:
+    """A percentile of all the returns or, if no success has a return like that, of the successes'."""
+    target = np.percentile(returns, percentile)
+    won = returns[successes]
+    if len(won) and not won.min() <= target <= won.max():
+        target = np.percentile(won, percentile)
+    return float(target)
+
+
+@dataclass(eq=False, repr=False)
+class Policy:
+    model: DecisionTransformer
+    spec: Task
+    rule: Rule
+    returns: Returns  # of the data's episodes
+    successes: Bool[np.ndarray, " episode"]
+    default_target: float
+    horizon: int  # the task's, or longer where the data's successes took longer
+    run: Path
+    step: int = 0
+    log: list[dict[str, Any]] = field(default_factory=list)
+    _actor: Actor | None = None
+
+    def __repr__(self) -> str:
+        return f"Policy({self.task}, step {self.step} of {self.config.steps}, default target {self.default_target:.1f})"
+
+    @property
+    def task(self) -> str:
+        return self.spec.name
+
+    @property
+    def config(self) -> Config:
+        return self.model.config
+
+    @property
+    def has_success(self) -> bool:
+        return self.model.features.shape.has_success
+
+    @property
+    def metrics(self) -> "pd.DataFrame":
+        """The training log, one row a logged step."""
+        import pandas as pd
+
+        return pd.DataFrame(self.log)
+
+    def choose_target(self, target: float | None) -> float:
+        if target is not None and not (isinstance(target, Real) and math.isfinite(target)):
+            raise DtkitError(f"A target is a finite return, not {target!r}.")
+        return self.default_target if target is None else float(target)
+
+    def targets(self, count: int) -> list[float]:
+        """A sweep's, evenly spaced: from the 10th to the 95th percentile of the successes' returns, or of all."""
+        check_count("targets", count, 2)
+        returns = self.returns[self.successes] if self.successes.sum() > 1 else self.returns
+        low, high = np.percentile(returns, [10, 95])
+        return np.unique(np.linspace(low, high, count)).tolist()
+
+    def covers(self, target: float) -> bool:
+        """False beyond the data's returns, and in a gap between them."""
+        low, high = self.returns.min(), self.returns.max()
+        return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
+
+    def actor(self, targets: Sequence[float]) -> Actor:
+        return Actor(self.model, self.rule, targets)
+
+    def reset(self, target: float | None = None) -> None:
+        """Start an episode of your own loop."""
+        self._actor = self.actor([self.choose_target(target)])
+
+    def _flat(self, observation: Any) -> Float[np.ndarray, " observation"]:
+        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
+            raise DtkitError("act() got the (observation, info) pair that reset() returns. Pass the observation alone.")
+        parts = self.spec.in_order(observation, "act()") if isinstance(observation, Mapping) else [observation]
+        try:
+            return np.concatenate([np.asarray(part, np.float32).ravel() for part in parts])
+        except (TypeError, ValueError) as error:
+            raise DtkitError(
+                f"act() takes an array of numbers, or a dict of them, not {observation!r:.200}."
+            ) from error
+
+    def act(
+        self, observation: ArrayLike | Mapping[str, ArrayLike], reward: float | None = 0.0, success: bool = False
+    ) -> Shaped[np.ndarray, "..."]:
+        """`reward` and `success` are what the environment gave for the last action. The policy applies its rule."""
+        if self._actor is None:
+            raise DtkitError("Call reset(target) at the start of each episode, before act().")
+        dense = self.spec.pay(reward or 0.0, success)
+        running = Running(np.array([0]), self._flat(observation)[None], np.array([dense]), np.array([bool(success)]))
+        return self._actor(running)[0]

@@ -1,0 +1,92 @@
+"""Pixels from MuJoCo's states. One thread owns the one OpenGL context, so any thread may ask."""
+
+import atexit
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, lru_cache
+from typing import Any, NamedTuple
+
+import mujoco
+import numpy as np
+from jaxtyping import Float, UInt8
+
+from dtkit.errors import NoVideo
+
+Frames = UInt8[np.ndarray, "frame height width 3"]
+Build = Callable[[], mujoco.MjModel]
+
+MAX_SIZE = 1024
+
+_thread = ThreadPoolExecutor(1, thread_name_prefix="dtkit-render")
+
+
+class Camera(NamedTuple):
+    lookat: tuple[float, float, float]
+    distance: float
+    azimuth: float
+    elevation: float
+    follows: bool = False  # the first body, along x
+
+
+@cache
+def _open_gl() -> Any:
+    backend = os.environ.get("MUJOCO_GL") or {"linux": "egl", "darwin": "cgl"}.get(sys.platform, "glfw")
+    try:
+        context = importlib.import_module(f"mujoco.{backend}").GLContext(MAX_SIZE, MAX_SIZE)
+        context.make_current()
+    except Exception as error:  # PyOpenGL fails in many ways when a library is missing
+        raise NoVideo(
+            f"Video needs OpenGL, and {backend} did not start ({error}). On Debian or Ubuntu: apt install libegl1 "
+            "libgl1 libglib2.0-0. With conda: conda install -c conda-forge mesalib libegl libgl libglib."
+        ) from error
+    atexit.register(setattr, context, "free", lambda: None)  # its thread is gone by then
+    return context
+
+
+@lru_cache(maxsize=2)
+def _stage(build: Build) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]:
+    _open_gl()
+    model = build()
+    # Software OpenGL spends most of its time on these.
+    model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+    model.vis.global_.offwidth = model.vis.global_.offheight = MAX_SIZE
+    scene = mujoco.MjvScene(model, 1000)
+    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+    context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
+    return model, mujoco.MjData(model), scene, context
+
+
+def render(
+    build: Build,
+    states: Float[np.ndarray, "frame state"],
+    camera: Camera,
+    size: int,
+    prepare: Callable[[mujoco.MjModel], None] | None = None,
+) -> Frames:
+    """A state is a row of time, qpos and qvel. The model is kept for each `build`, and `prepare` may edit it."""
+
+    def draw() -> Frames:
+        model, data, scene, context = _stage(build)
+        if prepare:
+            prepare(model)
+        view, options = mujoco.MjvCamera(), mujoco.MjvOption()
+        view.lookat[:], view.distance, view.azimuth, view.elevation, _ = camera
+        options.sitegroup[:] = 0
+        frames = np.empty((len(states), size, size, 3), np.uint8)
+        viewport = mujoco.MjrRect(0, 0, size, size)
+        mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
+        for row, frame in zip(states, frames, strict=True):
+            data.qpos[:] = row[1 : 1 + model.nq]
+            for place in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+                place(model, data)
+            if camera.follows:
+                view.lookat[0] = data.xpos[1, 0]
+            mujoco.mjv_updateScene(model, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
+            mujoco.mjr_render(viewport, scene, context)
+            mujoco.mjr_readPixels(frame, None, viewport, context)
+        return frames[:, ::-1]
+
+    return _thread.submit(draw).result()

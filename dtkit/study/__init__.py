@@ -1,0 +1,1 @@
+"""Studies: grids of datasets, rewards, methods and seeds."""

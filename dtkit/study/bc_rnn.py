@@ -1,0 +1,89 @@
+"""robomimic's own BC-RNN as a baseline: trained by robomimic, and scored by dtkit on the same seeds."""
+
+import contextlib
+import io
+import math
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import load_file, save_file
+
+from dtkit import runs
+from dtkit.data import dataset
+from dtkit.episodes import Rows, Running
+from dtkit.evaluation import Result
+from dtkit.files import atomic
+from dtkit.method.config import Config
+from dtkit.rewards import Dense
+from dtkit.rollouts import Actor, episode_seeds, roll_out
+from dtkit.training import horizon_of
+
+SETTINGS = ("steps", "seed", "context", "layers", "width", "batch", "learning_rate")  # all that it reads of a config
+
+
+def identity(data: dataset.Dataset, config: Config) -> dict[str, Any]:
+    return {
+        "config": {name: getattr(config, name) for name in SETTINGS},
+        "data": data.fingerprint,
+        "trainer": "robomimic",
+    }
+
+
+def train(data: dataset.Dataset, config: Config, run: Path) -> Any:
+    """It restarts if cut short."""
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):  # robomimic is chatty
+        from robomimic.algo import algo_factory
+        from robomimic.config import config_factory
+        from robomimic.utils import obs_utils, train_utils
+
+        shapes = {key: list(data[0].observations[0, part].shape) for key, part in data.spec.columns.items()}
+        theirs = config_factory("bc")
+        with theirs.values_unlocked():
+            theirs.observation.modalities.obs.low_dim = list(shapes)
+            theirs.train.seq_length = theirs.algo.rnn.horizon = config.context
+            theirs.train.hdf5_cache_mode, theirs.train.hdf5_load_next_obs = "low_dim", False
+            theirs.algo.rnn.enabled = theirs.algo.gmm.enabled = True
+            theirs.algo.rnn.hidden_dim, theirs.algo.rnn.num_layers = config.width, config.layers
+            theirs.algo.actor_layer_dims = ()
+            theirs.algo.optim_params.policy.learning_rate.initial = config.learning_rate
+        obs_utils.initialize_obs_utils_with_config(theirs)
+        torch.manual_seed(config.seed)
+        model = algo_factory("bc", theirs, shapes, data[0].actions.shape[1], runs.choose_device(None))
+        with runs.claim(run, identity(data, config), {}):
+            if not (weights := run / "bc_rnn.safetensors").exists():
+                with tempfile.TemporaryDirectory() as folder:
+                    path = data.save(Path(folder) / "data.hdf5")
+                    windows = train_utils.dataset_factory(theirs, list(shapes), dataset_path=str(path))
+                    loader = torch.utils.data.DataLoader(windows, config.batch, shuffle=True)
+                    train_utils.run_epoch(model, loader, epoch=1, num_steps=config.steps)
+                with atomic(weights) as draft:
+                    save_file({name: tensor.cpu().clone() for name, tensor in model.serialize().items()}, draft)
+            model.deserialize(load_file(weights))
+    model.set_eval()
+    return model
+
+
+def evaluate(
+    model: Any, data: dataset.Dataset, episodes: int, seed: int, horizon: int | None, **options: Any
+) -> Result:
+    seeds, columns = episode_seeds("evaluation", seed, episodes), data.spec.columns
+    torch.manual_seed(seed)  # robomimic samples a mode at each step
+
+    def actor_for(batch: slice) -> Actor:
+        model.reset()
+        latest = torch.zeros(len(seeds[batch]), data[0].observations.shape[1])  # the RNN's batch cannot shrink
+
+        @torch.no_grad()
+        def act(running: Running) -> Rows:
+            latest[running.slots] = torch.from_numpy(running.observations)
+            actions = model.get_action({key: latest[:, part].to(model.device) for key, part in columns.items()})
+            return actions.cpu().numpy()[running.slots]
+
+        return act
+
+    rolled = dataset.Dataset(
+        roll_out(data.spec, actor_for, seeds, horizon=horizon or horizon_of(data), **options), data.spec
+    )
+    return Result(math.nan, dataset.relabel(rolled, data.rule or Dense()), data.has_success)

@@ -1,0 +1,78 @@
+"""One cell of a study: train, score the last checkpoint, and keep the scores in its run folder."""
+
+import json
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from dtkit import runs
+from dtkit.data.dataset import Dataset, with_reward
+from dtkit.evaluation import Result, evaluate, sweep
+from dtkit.files import digest, write_text
+from dtkit.machine import describe_machine, versions
+from dtkit.sources import load
+from dtkit.study import bc_rnn
+from dtkit.study.plans import Cell
+from dtkit.training import monitoring_of, settle, train
+
+Scores = dict[str, list[dict[str, Any]]]  # for each of a study's tables
+
+
+def cell_data(cell: Cell) -> Dataset:
+    data = load(cell.dataset, task=cell.task, scale=cell.scale).filter(quality=cell.quality)
+    return with_reward(data, cell.reward, cell.bonus)
+
+
+def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
+    if cell.robomimic:
+        identity = bc_rnn.identity(data, cell.config)
+    else:
+        monitoring = monitoring_of(cell.evaluations, cell.curve_episodes, cell.horizon)
+        identity = {"config": asdict(settle(cell.config, data)), "data": data.fingerprint, "monitoring": monitoring}
+    runs.check_identity(folder / cell.folder, identity)
+
+
+def _score_rows(cell: Cell, data: Dataset, result: Result) -> Scores:
+    kinds = ", ".join(sorted({episode.origin for episode in data}))
+    qualities = " and ".join(dict.fromkeys(episode.quality for episode in data))
+    qualities = qualities if cell.quality or " and " not in qualities else "mixed"
+    about = {
+        "data": f"{kinds}, {len(data)} {qualities} episodes",
+        "fingerprint": data.fingerprint,
+        "hardware": describe_machine(),
+    }
+    episodes = [
+        {"episode": index, "return": episode.total, "success": episode.success}
+        for index, episode in enumerate(result.episodes)
+    ]
+    return {"results": [result.row() | about], "episodes": episodes}
+
+
+def run_cell(cell: Cell, folder: Path, workers: int) -> Scores:
+    """Meant for a worker process."""
+    os.environ["DTKIT_QUIET"] = "1"
+    torch.set_num_threads(1)  # rounding depends on the thread count, and a table must not
+    data, run = cell_data(cell), folder / cell.folder
+    options: dict[str, Any] = {"horizon": cell.horizon, "workers": workers}
+    if cell.robomimic:
+        baseline = bc_rnn.train(data, cell.config, run)
+    else:
+        monitoring: dict[str, Any] = {"evaluations": cell.evaluations, "evaluation_episodes": cell.curve_episodes}
+        policy = train(data, cell.config, run, **monitoring, **options)
+    stored = run / f"scores-{digest([asdict(cell), data.fingerprint, versions()])}.json"
+    if stored.exists():
+        return json.loads(stored.read_bytes())
+
+    if cell.robomimic:
+        rows = _score_rows(cell, data, bc_rnn.evaluate(baseline, data, cell.episodes, cell.seed, **options))
+    else:
+        rows = _score_rows(cell, data, evaluate(policy, None, cell.episodes, cell.seed, **options))
+        rows["curves"] = policy.log
+        if cell.sweep:
+            curve = sweep(policy, cell.curve_episodes, cell.seed, **options)
+            rows["sweeps"] = json.loads(curve.to_json(orient="records"))
+    write_text(stored, json.dumps(rows))
+    return rows

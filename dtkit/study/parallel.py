@@ -1,0 +1,30 @@
+"""Training several policies at once."""
+
+from collections.abc import Sequence
+from functools import partial
+
+import loky
+import torch
+
+from dtkit.data.dataset import Dataset
+from dtkit.method.config import Config
+from dtkit.policy import Policy
+from dtkit.progress import progress_bar
+from dtkit.training import train
+from dtkit.workers import Pool
+
+
+def _finish(data: Dataset, threads: int, config: Config) -> None:
+    torch.set_num_threads(threads)
+    train(data, config)
+
+
+def train_each(data: Dataset, configs: Sequence[Config]) -> list[Policy]:
+    """A small model gains little from a second core, so on a CPU each trains in a process of its own."""
+    threads = loky.cpu_count() // len(configs)
+    if threads and not torch.cuda.is_available():
+        with Pool(len(configs), processes=True) as pool, progress_bar("Training", len(configs), "run") as bar:
+            for _, outcome in pool.run(partial(_finish, data, threads), configs):
+                outcome.result()
+                bar.update()
+    return [train(data, config) for config in configs]

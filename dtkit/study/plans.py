@@ -1,0 +1,224 @@
+"""Study files: reading one, checking all of it, and listing its cells."""
+
+import itertools
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self, TypeVar
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator, Field
+
+from dtkit.data.dataset import REWARDS
+from dtkit.errors import DtkitError, check_choice
+from dtkit.files import PathLike, digest
+from dtkit.formats.downloads import OFFICIAL
+from dtkit.method.config import PRESETS, SETTINGS, Config
+from dtkit.sources import check_source
+from dtkit.validation import Count, Number, Whole, refusing
+from dtkit.yaml_files import read_yaml
+
+BUILTIN = Path(__file__).with_name("builtin")
+MAX_CELLS = 10_000
+# robomimic's low-dimensional BC-RNN, in the words of Config.
+BC_RNN = dict(steps=100_000, context=10, layers=2, width=400, batch=100, learning_rate=1e-4)
+
+Item = TypeVar("Item")
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+def _all_different(values: list[Any]) -> list[Any]:
+    if not values or len(set(values)) < len(values):
+        raise ValueError("list one or more different values")
+    return values
+
+
+def _seed(value: Any) -> Any:
+    if isinstance(value, str) and "," in value:
+        raise ValueError("several go in brackets, like [0, 1]")
+    return value
+
+
+Listed = Annotated[list[Item], BeforeValidator(_as_list), AfterValidator(_all_different)]
+Seed = Annotated[Whole, BeforeValidator(_seed)]
+Settings = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
+
+
+class Section(pydantic.BaseModel, extra="forbid"):
+    """Values arrive as the text that was typed, and each field's type says which are numbers."""
+
+    @classmethod
+    def checked(cls, given: Any) -> Self:
+        with refusing(", ".join(cls.model_fields)):
+            return cls.model_validate({} if given is None else given)
+
+
+class Method(Section, extra="allow"):
+    """Its other keys are settings of `Config`."""
+
+    preset: str = "default"
+    seeds: Listed[Seed] | None = None
+    datasets: Listed[str] | None = None
+    quality: Listed[str] | None = None
+    evaluations: Annotated[Whole, Field(ge=0)] = 0
+    sweep: bool = False
+
+
+class View(Section):
+    kind: Literal["table", "paired", "training", "loss", "sweep"] = "table"
+    dataset: str
+    # After a method may come its published success, in percent, and return.
+    methods: Annotated[
+        dict[str, tuple[Number, Number] | None],
+        BeforeValidator(lambda value: value if isinstance(value, dict) else dict.fromkeys(map(str, _as_list(value)))),
+    ]
+
+
+class Plan(Section):
+    extends: str | None = None
+    datasets: Listed[str]
+    task: str | None = None
+    scale: Number = 1
+    rewards: Listed[str] = ["auto"]
+    bonus: Annotated[Number, Field(ge=0)] | None = None
+    seeds: Listed[Seed] = [0]
+    episodes: Count = 100
+    curve_episodes: Count | None = None
+    horizon: Count | None = None
+    config: Settings = {}
+    presets: dict[str, Settings] = {}
+    methods: Settings = {"DT": None}
+    views: Settings = {}
+
+
+@dataclass(frozen=True)
+class Cell:
+    dataset: str
+    reward: str
+    method: str
+    seed: int
+    config: Config
+    robomimic: bool  # trained by robomimic, not by dtkit
+    task: str | None
+    scale: float
+    bonus: float | None
+    quality: list[str] | None
+    episodes: int
+    curve_episodes: int
+    horizon: int | None
+    evaluations: int
+    sweep: bool
+
+    @property
+    def key(self) -> dict[str, Any]:
+        return {"dataset": self.dataset, "reward": self.reward, "method": self.method, "seed": self.seed}
+
+    @property
+    def folder(self) -> str:
+        words = re.findall(r"[a-z0-9]+", f"{Path(self.dataset).stem} {self.method}".lower())
+        return f"{'-'.join(words)[:80]}-seed{self.seed}-{digest(self.key)[:6]}"
+
+
+@dataclass(frozen=True)
+class Study:
+    name: str
+    cells: list[Cell]
+    views: dict[str, dict[str, Any]]  # the tables and figures to draw, with the paper's numbers
+
+
+def _some(what: str, chosen: list[Item] | None, every: list[Item]) -> list[Item]:
+    """A method may keep to some of the study's datasets or seeds."""
+    for value in chosen or ():
+        check_choice(what, value, every)
+    return chosen or every
+
+
+def _source(dataset: str, official: bool) -> str:
+    return OFFICIAL.get(dataset, dataset) if official else dataset
+
+
+def _cells(name: str, method: Method, plan: Plan, official: bool) -> list[Cell]:
+    check_choice("preset", method.preset, [*PRESETS, "bc-rnn"])
+    changes = plan.config | plan.presets.get(method.preset, {}) | (method.model_extra or {})
+    for setting in changes:
+        check_choice("setting", setting, [*Method.model_fields, *(each for each in SETTINGS if each != "seed")])
+    robomimic = method.preset == "bc-rnn"
+    preset, changes = ("default", BC_RNN | changes) if robomimic else (method.preset, changes)
+    datasets = _some("dataset", method.datasets, plan.datasets)
+    seeds = _some("seed", method.seeds, plan.seeds)
+    return [
+        Cell(
+            dataset=_source(dataset, official),
+            reward=reward,
+            method=name,
+            seed=seed,
+            config=Config.preset(preset, **changes, seed=seed),
+            robomimic=robomimic,
+            task=plan.task,
+            scale=plan.scale,
+            bonus=plan.bonus,
+            quality=method.quality,
+            episodes=plan.episodes,
+            curve_episodes=plan.curve_episodes or plan.episodes,
+            horizon=plan.horizon,
+            evaluations=method.evaluations,
+            sweep=method.sweep,
+        )
+        for dataset, reward, seed in itertools.product(datasets, plan.rewards, seeds)
+    ]
+
+
+def _view(view: View, plan: Plan, official: bool) -> dict[str, Any]:
+    check_choice("dataset of a view", view.dataset, plan.datasets)
+    for method in view.methods:
+        check_choice("method of a view", method, plan.methods)
+    return view.model_dump() | {"dataset": _source(view.dataset, official)}
+
+
+def _extended(given: Any) -> Any:
+    """With the keys of the built-in study that it extends, and of the one that that extends."""
+    if not isinstance(given, dict) or not given.get("extends"):
+        return given
+    check_choice("built-in study", given["extends"], builtin_names())
+    return _extended(read_yaml(BUILTIN / f"{given['extends']}.yaml", as_text=True)) | given
+
+
+def _study(name: str, plan: Plan, official: bool) -> Study:
+    check_source(plan.datasets)
+    for reward in plan.rewards:
+        check_choice("reward", reward, REWARDS)
+    for preset in plan.presets:
+        check_choice("preset", preset, [*PRESETS, "bc-rnn"])
+    size = len(plan.methods) * len(plan.datasets) * len(plan.rewards) * len(plan.seeds)
+    if not 0 < size <= MAX_CELLS:
+        raise DtkitError(f"The grid has {size} cells. Give at least one method, and at most {MAX_CELLS:,} cells.")
+    cells = []
+    for method, given in plan.methods.items():
+        try:
+            cells += _cells(method, Method.checked(given), plan, official)
+        except DtkitError as error:
+            raise DtkitError(f"method {method}: {error}") from None
+    views = {title: _view(View.checked(given), plan, official) for title, given in plan.views.items()}
+    return Study(name, cells, views)
+
+
+def builtin_names() -> list[str]:
+    return sorted(path.stem for path in BUILTIN.glob("*.yaml"))
+
+
+def read_study(source: PathLike, *, official: bool = False) -> Study:
+    """A built-in study or a YAML file. `official` swaps each generated dataset for its downloaded counterpart."""
+    path = BUILTIN / f"{source}.yaml" if source in builtin_names() else Path(source).expanduser()
+    if not path.is_file():
+        raise DtkitError(
+            f"No study or file is called {source}. Give a YAML file, or one of: {', '.join(builtin_names())}."
+        )
+    given = read_yaml(path, as_text=True)
+    name = f"{path.stem}-official" if official else path.stem
+    try:
+        return _study(name, Plan.checked(_extended(given)), official)
+    except DtkitError as error:
+        raise DtkitError(f"{path.name}: {error}") from None

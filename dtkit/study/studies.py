@@ -1,0 +1,104 @@
+"""Running a study's cells, on this machine or a Ray cluster."""
+
+import importlib.util
+import logging
+import socket
+from collections.abc import Generator
+from concurrent.futures import Future, as_completed
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+
+import loky
+import pandas as pd
+import torch
+
+from dtkit.errors import DtkitError, check_count
+from dtkit.files import PathLike, remove_drafts, sole_writer
+from dtkit.progress import progress_bar
+from dtkit.study.cells import Scores, cell_data, check_folder, run_cell
+from dtkit.study.plans import Cell, Study
+from dtkit.study.tables import write_tables
+from dtkit.workers import Pool
+
+Outcomes = Generator[tuple[Cell, Future[Scores]], None, None]
+
+
+def _require(package: str) -> None:
+    if importlib.util.find_spec(package) is None:
+        raise DtkitError(f"This study needs {package}. In dtkit's checkout, run: pip install '.[{package}]'")
+
+
+def _locally(cells: list[Cell], folder: Path, jobs: int | None) -> Outcomes:
+    if jobs is None:
+        jobs = 1 if torch.cuda.is_available() else loky.cpu_count()
+    check_count("jobs", jobs)
+    workers = max(1, loky.cpu_count() // jobs)
+    try:
+        with Pool(min(jobs, len(cells)), processes=True) as pool:
+            yield from pool.run(partial(run_cell, folder=folder, workers=workers), cells)
+    finally:
+        for cell in cells:  # an interruption kills the workers as they write
+            remove_drafts(folder / cell.folder)
+
+
+def _on_ray(cells: list[Cell], folder: Path, address: str, per_gpu: int) -> Outcomes:
+    _require("ray")
+    check_count("per-gpu", per_gpu)
+    import ray
+
+    try:
+        host, _, port = address.removeprefix("ray://").rpartition(":")
+        if host:  # Ray itself would keep trying a wrong address for ten minutes
+            socket.create_connection((host.strip("[]"), int(port)), 10).close()
+        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
+    except (OSError, ValueError) as error:
+        raise DtkitError(f"Could not reach a Ray cluster at {address}: {error}") from error
+    try:
+        has = ray.cluster_resources()
+        cores = max(1, int(has["CPU"] / has["GPU"] / per_gpu)) if has.get("GPU") else 1
+        # Ray retries a cell whose worker or node dies, and the cell resumes from its checkpoint.
+        remote = ray.remote(num_cpus=cores, num_gpus=1 / per_gpu if has.get("GPU") else 0, max_calls=1)(run_cell)
+        futures = {remote.remote(cell, folder, cores).future(): cell for cell in cells}
+        for future in as_completed(futures):
+            yield futures[future], future
+    finally:
+        ray.shutdown()
+
+
+def _check(study: Study, folder: Path) -> None:
+    """Mistakes show before anything trains or a table is replaced. Generated data is recorded once, on all cores."""
+    if any(cell.robomimic for cell in study.cells):
+        _require("robomimic")
+    groups: dict[str, list[Cell]] = {}
+    for cell in study.cells:
+        groups.setdefault(str((cell.dataset, cell.reward, cell.quality)), []).append(cell)
+    for cells in groups.values():
+        data = cell_data(cells[0])
+        data.spec.engine()
+        for cell in cells:
+            check_folder(cell, data, folder)
+
+
+def run_study(
+    study: Study,
+    folder: PathLike,
+    *,
+    jobs: int | None = None,
+    ray: str | None = None,
+    per_gpu: int = 4,
+    command: str = "",
+) -> pd.DataFrame:
+    """One row a cell. A cell that failed has its cause under `error`, and is tried again by the next call."""
+    folder = Path(folder).expanduser().absolute()
+    _check(study, folder)
+    outcomes = _on_ray(study.cells, folder, ray, per_gpu) if ray else _locally(study.cells, folder, jobs)
+    scores: dict[str, Scores] = {}
+    with sole_writer(folder), closing(outcomes), progress_bar(study.name, len(study.cells), "cell") as bar:
+        for cell, outcome in outcomes:
+            try:
+                scores[cell.folder] = outcome.result()
+            except Exception as error:
+                scores[cell.folder] = {"results": [{"error": str(error).strip() or repr(error)}]}
+            bar.update()
+        return write_tables(study, scores, folder, command)

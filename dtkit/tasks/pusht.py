@@ -1,0 +1,169 @@
+"""Push-T (Chi et al., 2023): push a T-shaped block onto its outline, with a round agent.
+
+A state is the observation itself: the agent's x and y, the block's x and y, and its angle. An action is the
+agent's goal. All are in pixels from 0 to 512. The dense reward is the share of the outline that the block covers,
+over the 0.95 that counts as success.
+"""
+
+import os
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from dtkit.episodes import Episode, Rows, Scene, Vector
+from dtkit.errors import DtkitError
+from dtkit.rewards import Rule, Shortfall
+from dtkit.sim.env import Reading, StateEnv
+from dtkit.sim.suite import spare_opencv
+from dtkit.tasks.task import Engine, Layout, Task
+
+if TYPE_CHECKING:
+    from dtkit.sim.rendering import Frames
+
+SIZE = 512
+SUBSTEPS = 10
+
+
+class PushTEnv(StateEnv):
+    """gym-pusht's world and starts. Its own step is slower: it measures the block even when that has not moved."""
+
+    def __init__(self, horizon: int) -> None:
+        super().__init__(horizon)
+        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+        spare_opencv()
+        from gym_pusht.envs import PushTEnv as Original
+
+        self.world = Original()
+        self.action_space = Box(0, SIZE, (2,))
+        self.observation_space = Box(-np.inf, np.inf, (5,))
+        self._measured: tuple[object, float] = (None, 0.0)  # the block's last pose, and its coverage
+
+    def sample_start(self) -> tuple[Vector, Scene]:
+        self.world.np_random = self.np_random
+        return self.world.reset()[0], ()
+
+    def begin(self, row: Vector) -> None:
+        self.world._setup()
+        self.restore(row)
+
+    def restore(self, row: Vector) -> None:
+        # The angle goes first: it turns the block about its centre of mass, which moves its position.
+        self.world.block.angle = float(row[4])
+        self.world.block.position = row[2:4].tolist()
+        self.world.agent.position = row[:2].tolist()
+
+    def _accelerated(self, goal: complex, position: complex, velocity: complex) -> complex:
+        """A substep of gym-pusht's PD controller. Points are complex numbers, which Python adds quickly."""
+        return velocity + (self.world.k_p * (goal - position) - self.world.k_v * velocity) * self.world.dt
+
+    def command(self, action: Vector) -> None:
+        """A state lacks the agent's velocity. Nothing can push the agent, so its controller gives that exactly."""
+        agent = self.world.agent
+        goal, position, velocity = complex(*action), complex(*agent.position), complex(*agent.velocity)
+        for _ in range(SUBSTEPS):
+            velocity = self._accelerated(goal, position, velocity)
+            position += velocity * self.world.dt
+        agent.velocity = velocity.real, velocity.imag
+
+    def move(self, action: Vector) -> None:
+        agent = self.world.agent
+        goal, position, velocity = complex(*action), complex(*agent.position), complex(*agent.velocity)
+        for _ in range(SUBSTEPS):
+            velocity = self._accelerated(goal, position, velocity)
+            position += velocity * self.world.dt
+            agent.velocity = velocity.real, velocity.imag
+            self.world.space.step(self.world.dt)
+
+    def read(self) -> Reading:
+        state = self.state()
+        pose = state[2:].tolist()
+        if pose != self._measured[0]:
+            self._measured = pose, self.world._get_coverage()
+        share = self._measured[1] / self.world.success_threshold
+        return Reading(state.astype(np.float32), min(share, 1.0), bool(share > 1))
+
+    def state(self) -> Vector:
+        return self.world.get_obs()
+
+
+@dataclass(frozen=True)
+class PushT(Task):
+    name: str = "pusht"
+    env: str = "gym_pusht/PushT-v0"
+
+    has_success = True
+    has_score = True
+
+    @property
+    def layout(self) -> Layout:
+        return (("agent_pos", 2), ("block_pose", 3))
+
+    @property
+    def horizon(self) -> int:
+        return 300
+
+    @property
+    def ends_at_success(self) -> bool:
+        return True
+
+    @property
+    def dense_rule(self) -> Rule:
+        """No recorded episode succeeds, so a bonus would never be paid, and summed coverage favours the slow."""
+        return Shortfall()
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        return (Engine("pymunk", processes=True),)
+
+    def build(self, engine: Engine, horizon: int) -> PushTEnv:
+        return PushTEnv(horizon)
+
+    def check_columns(self, states: Rows, actions: Rows, where: str) -> None:
+        """The agent moves toward its action, and an angle is no position."""
+        toward = actions[:-1] - states[:-1, :2]
+        moved = np.diff(states[:, :2], axis=0)
+        follows = (toward * moved).sum() >= 0.5 * np.linalg.norm(toward) * np.linalg.norm(moved)
+        if not follows or np.abs(states[:, 4]).max() > 2 * np.pi + 1e-3 or states[:, :4].max() < 2 * np.pi:
+            raise DtkitError(
+                f"{where}: these cannot be the observations and actions of {self}. An observation is the agent's x and "
+                "y, the block's x and y, and its angle, and an action is the agent's goal: all in pixels and radians."
+            )
+
+    def with_dense_reward(self, episode: Episode, where: str) -> Episode:
+        self.check_columns(episode.observations, episode.actions, where)
+        states = episode.observations
+        if episode.final_observation is not None:
+            states = np.vstack([states, episode.final_observation])
+        rebuilt = self.make_env().rebuild(states.astype(float), episode.actions.astype(float))
+        return replace(rebuilt, **episode.labels | {"terminated": rebuilt.terminated, "judged": True})
+
+    def conform(self, episode: Episode, where: str) -> Episode:
+        """Rewards that are the coverage, with or without the 0.95, give way to the exact ones."""
+        rebuilt = self.with_dense_reward(episode, where)
+        if np.abs(rebuilt.dense - episode.dense).max() < 0.06:
+            return rebuilt
+        return replace(rebuilt, dense=episode.dense, rewards=episode.dense)
+
+    def could_pay(self, episode: Episode) -> bool:
+        return np.allclose(self.with_dense_reward(episode, episode.name).dense, episode.dense, atol=1e-3)
+
+    @property
+    def step_seconds(self) -> float:
+        return 0.1
+
+    def render(self, states: Rows, scene: Scene, size: int) -> "Frames":
+        from PIL import Image
+
+        env = self.make_env()
+        env.begin(states[0])
+        frames = []
+        for row in states:
+            env.restore(row)
+            for body in (env.world.agent, env.world.block):
+                env.world.space.reindex_shapes_for_body(body)
+            surface = env.world._draw()
+            picture = Image.frombytes("RGB", (SIZE, SIZE), surface.get_buffer().raw, "raw", "BGRX")
+            frames.append(np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR)))
+        return np.stack(frames)

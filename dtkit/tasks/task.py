@@ -1,0 +1,214 @@
+"""What a task owns. No code outside this package asks which task it has."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
+
+import gymnasium
+import numpy as np
+
+from dtkit.episodes import Episode, Rows, Scene
+from dtkit.errors import DtkitError, NoVideo, check_choice, check_count
+from dtkit.rewards import Dense, Rule
+
+if TYPE_CHECKING:
+    from dtkit.sim.rendering import Frames
+
+Layout = tuple[tuple[str, int], ...]  # the name and size of each part of an observation, in order
+FLAT = "flat"  # robomimic's name for an observation that has no parts
+
+
+class Engine(NamedTuple):
+    """What steps a task, and how that spreads over cores."""
+
+    name: str
+    threads: bool = False  # its step frees the GIL
+    processes: bool = False  # a new process can build it, which is not so for one that a user registered
+    batch: int = 128  # environments at once. It is fixed, so that a policy's rounding is too.
+
+
+@dataclass(frozen=True)
+class Task:
+    """A task's rules. This class is the task with no simulator, and each subclass overrides what it knows."""
+
+    name: str
+    env: str = ""  # the simulator's own name for it
+    options: dict[str, Any] = field(default_factory=dict, hash=False)  # settings that differ from the default
+    sparse: bool = False  # the data holds success alone, so that is all that rollouts are paid
+    named: Layout = ()  # the data's names for its observations, where no simulator gives them
+
+    has_success: ClassVar[bool] = False  # known to, before any episode says so
+    has_score: ClassVar[bool] = False  # the literature scores it by each episode's best dense reward
+    early_end: ClassVar[str] = "Ended early"  # the words for an episode that terminates without success
+    clip_frames: ClassVar[int] = 170  # enough to follow the motion, and few enough to render in a second or so
+
+    def __str__(self) -> str:
+        return self.name if self.engines else f"{self.name} with no simulator"
+
+    # Rules
+
+    @property
+    def layout(self) -> Layout:
+        """Empty where an observation has no named parts."""
+        return self.named
+
+    @property
+    def horizon(self) -> int:
+        return 0
+
+    @property
+    def ends_at_success(self) -> bool:
+        """Whether a recording that goes on after its first success is cut there, as a rollout would be."""
+        return bool(self.options.get("ends_at_success"))
+
+    @property
+    def dense_rule(self) -> Rule:
+        """The rule under which the dense reward ranks episodes sensibly."""
+        return Dense()
+
+    @property
+    def default_rule(self) -> Rule:
+        """The rule for data that was never relabelled."""
+        return Dense() if self.sparse else self.dense_rule
+
+    def pay(self, dense: float, success: bool) -> float:
+        """A step's reward before any rule, given what the environment said."""
+        return float(success) if self.sparse else dense
+
+    def normalised_score(self, mean_return: float) -> float | None:
+        return None
+
+    # Observations
+
+    @property
+    def columns(self) -> dict[str, slice]:
+        """Where each named part lies in a flat observation."""
+        columns, start = {}, 0
+        for key, size in self.layout:
+            columns[key] = slice(start, start + size)
+            start += size
+        return columns or {FLAT: slice(None)}
+
+    def in_order(self, parts: Mapping[str, Any], where: str) -> list[Any]:
+        """Named parts in the order of the flat observation. Parts that the task does not use are left out."""
+        if missing := [key for key in self.columns if key not in parts]:
+            raise DtkitError(
+                f"{where}: the observation has {', '.join(map(str, parts))}, but lacks {', '.join(missing)}. "
+                f"Those of {self} are {', '.join(self.columns)}."
+            )
+        return [parts[key] for key in self.columns]
+
+    # The simulator
+
+    @property
+    def engines(self) -> tuple[Engine, ...]:
+        """The first is the default."""
+        return ()
+
+    def engine(self, name: str | None = None) -> Engine:
+        engines = {engine.name: engine for engine in self.engines}
+        if not engines:
+            raise DtkitError(
+                f"The data of {self.name!r} has no simulator, or observations whose layout is unknown, so it cannot be "
+                "rolled out here. Drive the policy from your own loop with reset(target) and act(observation, reward)."
+            )
+        if name is None:
+            return self.engines[0]
+        check_choice(f"engine for {self}", name, engines)
+        return engines[name]
+
+    def make_env(self, engine: str | None = None, horizon: int | None = None) -> Any:
+        chosen = self.engine(engine)
+        horizon = self.horizon if horizon is None else horizon
+        check_count("horizon", horizon)
+        return self.build(chosen, horizon)
+
+    def build(self, engine: Engine, horizon: int) -> gymnasium.Env:
+        """An environment that pays the dense reward. Its `info` holds `success` and `state`, where it has them."""
+        raise NotImplementedError
+
+    @property
+    def is_continuous(self) -> bool:
+        """Whether its simulator takes amounts as actions, and not choices."""
+        if not self.engines:
+            return False
+        with self.make_env() as env:
+            return isinstance(env.action_space, gymnasium.spaces.Box)
+
+    def limit(self, actions: Rows) -> Rows:
+        """The actions as the robot takes them."""
+        return actions
+
+    # Data that was recorded elsewhere
+
+    def check_sizes(self, episode: Episode, where: str) -> None:
+        if not self.engines:
+            return
+        with self.make_env() as env:
+            wanted = env.observation_space.shape, env.action_space.shape
+        found = episode.observations.shape[1:], episode.actions.shape[1:]
+        if found != wanted:
+            raise DtkitError(
+                f"{where}: observations and actions have shapes {found}, but {self} has {wanted}. "
+                "Name the right task, or pass task='custom' to train with no simulator."
+            )
+
+    def conform(self, episode: Episode, where: str) -> Episode:
+        """An episode without states, as this task would have recorded it. What cannot be the task's is refused."""
+        return episode
+
+    def with_dense_reward(self, episode: Episode, where: str) -> Episode:
+        """For a file that has no rewards."""
+        if self.engines:
+            raise DtkitError(f"{where}: it has no rewards, and those of {self} do not follow from its observations.")
+        return episode
+
+    def could_pay(self, episode: Episode) -> bool:
+        """Whether the episode's rewards can be the dense reward, as far as its observations tell."""
+        return True
+
+    def adopt(self, episodes: Sequence[Episode], where: str) -> tuple[list[Episode], Self]:
+        """Episodes without states, and the task that pays rollouts in the reward that they carry."""
+        self.check_sizes(episodes[0], where)
+        episodes = [self.conform(episode, f"{where}, {episode.name}") for episode in episodes]
+        can_succeed = self.has_success or any(episode.success for episode in episodes)
+        if self.engines and can_succeed and all(np.array_equal(each.dense, each.successes) for each in episodes):
+            return episodes, replace(self, sparse=True)
+        for episode in episodes:
+            if not self.could_pay(episode):
+                raise DtkitError(
+                    f"{where}, {episode.name}: its rewards are neither the dense reward of {self} nor 1 on success, "
+                    "so rollouts could not be paid in them. Give one of those and relabel with a rule of your own, "
+                    "or pass task='custom' to train with no simulator."
+                )
+        return episodes, self
+
+    # Video
+
+    @property
+    def step_seconds(self) -> float:
+        raise NoVideo(f"dtkit cannot render {self}.")
+
+    def states_of(self, episode: Episode) -> Rows:
+        if episode.states is None:
+            raise NoVideo("This episode has no simulator states, so there is nothing to render.")
+        return episode.states
+
+    def render(self, states: Rows, scene: Scene, size: int) -> "Frames":
+        raise NoVideo(f"dtkit cannot render {self}.")
+
+    # Storage
+
+    def describe(self) -> dict[str, Any]:
+        """What runs and datasets store, and `restore_task` reads."""
+        engine = self.engines[0].name if self.engines else "none"
+        stored = {"name": self.name, "engine": engine, "env": self.env, "options": self.options, "sparse": self.sparse}
+        return stored | {"named": self.named} if self.named else stored
+
+    def env_args(self) -> dict[str, Any]:
+        """How robomimic's files describe it."""
+        return {"env_name": self.env or self.name, "type": 2, "env_kwargs": self.options}
+
+    def model_file(self, scene: Scene) -> str | None:
+        """The scene as robomimic's files hold it."""
+        return None

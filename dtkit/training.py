@@ -1,0 +1,266 @@
+"""Training, from a dataset to a run folder."""
+
+import copy
+import hashlib
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from dtkit import runs
+from dtkit.data.dataset import Dataset, with_reward
+from dtkit.errors import DtkitError, check_count
+from dtkit.evaluation import score
+from dtkit.files import PathLike, cache_folder, digest
+from dtkit.machine import versions
+from dtkit.method import own
+from dtkit.method.config import Config
+from dtkit.method.features import Shape, measure_shape
+from dtkit.method.model import DecisionTransformer
+from dtkit.method.optimiser import Optimiser
+from dtkit.method.sampling import split
+from dtkit.method.windows import Buffer
+from dtkit.policy import Policy, choose_default_target
+from dtkit.progress import progress_bar
+from dtkit.rewards import Named, describe_rule, name_of, sample_rule
+from dtkit.rollouts import episode_seeds
+
+LOGS = 50  # times that a run reports its loss
+SECONDS_BETWEEN_CHECKPOINTS = 5
+HELD_OUT_WINDOWS = 1024
+
+
+@dataclass(frozen=True)
+class Monitoring:
+    """Rollouts during training, for the log alone."""
+
+    evaluations: int
+    episodes: int
+    horizon: int | None
+
+
+def monitoring_of(evaluations: int, episodes: int, horizon: int | None) -> dict[str, Any] | None:
+    check_count("evaluations", evaluations, 0)
+    check_count("evaluation_episodes", episodes)
+    return asdict(Monitoring(int(evaluations), int(episodes), horizon)) if evaluations else None
+
+
+def horizon_of(data: Dataset) -> int:
+    """Long enough for every episode that a target could ask for."""
+    wanted = data.filter(success=True) if data.has_success else data
+    return max([data.spec.horizon, *map(len, wanted)]) or max(map(len, data))
+
+
+def shape_of(data: Dataset) -> Shape:
+    return measure_shape(data, horizon_of(data), data.has_success, data.spec.ends_at_success)
+
+
+def settle(config: Config, data: Dataset) -> Config:
+    """The config with nothing left open."""
+    return config.for_data(data, shape_of(data))
+
+
+def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
+    """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
+    choices = model.features.shape.choices
+    kept, held_out = split(data, model.config)
+    training = Buffer(*kept, choices, device)
+    model.to(device).features.fit(training, kept.episodes)
+    return training, Buffer(*held_out, choices, device) if held_out.episodes else None
+
+
+@torch.no_grad()
+def held_out_loss(model: DecisionTransformer, buffer: Buffer) -> float:
+    quantiles = torch.linspace(0, 1, HELD_OUT_WINDOWS + 2, dtype=torch.float64, device=buffer.device)[1:-1]
+    return float(model.eval().loss(buffer.at(quantiles, model.config.context, model.config.chunk)))
+
+
+def _check_own(model: DecisionTransformer) -> None:
+    """Before a run folder is claimed for a model that cannot work."""
+    try:
+        own.outputs(model)
+    except (RuntimeError, TypeError, IndexError) as error:
+        raise DtkitError(
+            f"model= does not fit ({error}). A backbone maps (batch, token, {model.config.width}) to the same shape, "
+            f"and a head maps the last of those sizes to {model.config.chunk} actions."
+        ) from error
+
+
+def _start_from(model: DecisionTransformer, run: Path, same_rule: bool) -> None:
+    fitted = copy.deepcopy(model.features)
+    runs.load_weights(model, run)
+    model.features.cover(fitted, same_rule)
+
+
+def _evenly(steps: int, times: int) -> set[int]:
+    return {math.ceil(steps * turn / times) for turn in range(1, times + 1)}
+
+
+def _restore(policy: Policy) -> None:
+    if (policy.run / runs.CHECKPOINT).exists():
+        progress = runs.load_weights(policy.model, policy.run)
+        policy.step, policy.log = progress["step"], progress["log"]
+
+
+def train(
+    data: Dataset,
+    config: Config | None = None,
+    run: PathLike | None = None,
+    *,
+    init: PathLike | Policy | None = None,
+    model: own.OwnModel | None = None,
+    device: str | None = None,
+    evaluations: int = 0,
+    evaluation_episodes: int = 20,
+    horizon: int | None = None,
+    workers: int | None = None,
+    on_log: Callable[[Policy], None] | None = None,
+) -> Policy:
+    """Train in the folder `run`, resuming it if it is unfinished and loading it if it is finished.
+
+    Without `run`, the folder is in the cache and named after all that makes it. `evaluations` rolls the
+    policy out that many times on the way, for the log alone: the last weights are returned.
+    """
+    if not isinstance(data, Dataset) or len(data) == 0:
+        raise DtkitError("train() needs a Dataset with at least one episode, from load() or Dataset.from_arrays().")
+    if not isinstance(config, Config | None):
+        raise DtkitError(f"config must be a Config, such as Config.preset('paper-small', context=3), not {config!r}.")
+    data = with_reward(data)
+    assert data.rule is not None
+    if isinstance(data.rule, Named):
+        raise data.rule.missing()
+    place = runs.choose_device(device)
+    shape = shape_of(data)
+
+    first_run = None if init is None else Path(init.run if isinstance(init, Policy) else init).expanduser()
+    if first_run:
+        first = runs.read_record(first_run)
+        config = (config or first.config).following(first.config)
+        shape = shape.following(first.shape)
+    config = (config or Config()).for_data(data, shape)
+
+    with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
+        torch.default_generator.manual_seed(config.seed)
+        network = DecisionTransformer(config, shape, model)
+        identity: dict[str, Any] = {
+            "config": asdict(config),
+            "data": data.fingerprint,
+            "reward": describe_rule(data.rule),
+            "model": None if model is None else {"name": name_of(model), "layers": own.fingerprint(network.own)},
+            "init": first_run and _checkpoint_hash(first_run),
+        }
+        if model is not None:
+            _check_own(network)
+        monitoring = monitoring_of(evaluations, evaluation_episodes, horizon)
+        if monitoring and data.spec.engines:  # a call that asks for no curve takes the run's own
+            identity["monitoring"] = monitoring
+
+        successes = np.array([episode.success for episode in data])
+        policy = Policy(
+            model=network.to(place),
+            spec=data.spec,
+            rule=data.rule,
+            returns=data.returns,
+            successes=successes,
+            default_target=choose_default_target(data.returns, successes, config.target_percentile),
+            horizon=horizon_of(data),
+            run=cache_folder() / "runs" / digest([identity, versions()]) if run is None else Path(run).expanduser(),
+        )
+        runs.check_identity(policy.run, identity)
+        if not _is_finished(policy):  # a finished one is only read, so its folder may be read-only
+            training, held_out = prepare(data, network, place)
+            if first_run:
+                _start_from(network, first_run, first.reward == identity["reward"])
+            with runs.claim(policy.run, identity, _details(policy, data)):
+                _fit(policy, Optimiser(network, training), held_out, workers, on_log)
+        else:
+            _restore(policy)
+    stored = runs.read_record(policy.run)
+    network.eval()
+    return replace(policy, default_target=stored.default_target, horizon=stored.horizon)
+
+
+def _checkpoint_hash(run: Path) -> str:
+    weights, _ = runs.read_checkpoint(run, "model")
+    content = hashlib.sha256()
+    for name in sorted(weights):
+        content.update(weights[name].double().numpy().tobytes())
+    return content.hexdigest()[:16]
+
+
+def _is_finished(policy: Policy) -> bool:
+    if not all((policy.run / name).exists() for name in (runs.RECORD, runs.CHECKPOINT)):
+        return False
+    _, progress = runs.read_checkpoint(policy.run, "none")
+    return int(progress["step"]) == policy.config.steps
+
+
+def _details(policy: Policy, data: Dataset) -> dict[str, Any]:
+    """What `load_policy` needs besides the run's identity."""
+    return {
+        "task": policy.spec.describe(),
+        "shape": asdict(policy.model.features.shape),
+        "horizon": policy.horizon,
+        "default_target": policy.default_target,
+        "reward_samples": sample_rule(policy.rule, data),
+        "returns": policy.returns.tolist(),
+        "successes": policy.successes.tolist(),
+    }
+
+
+def _monitor(policy: Policy, monitoring: Monitoring, workers: int | None) -> dict[str, float]:
+    seeds = episode_seeds("monitoring", 0, monitoring.episodes)
+    (result,) = score(policy, [None], seeds, horizon=monitoring.horizon, workers=workers)
+    row = {"return": result.mean_return, "success": result.success_rate, "score": result.score}
+    return {name: value for name, value in row.items() if not math.isnan(value)}
+
+
+def _fit(
+    policy: Policy,
+    optimiser: Optimiser,
+    held_out: Buffer | None,
+    workers: int | None,
+    on_log: Callable[[Policy], None] | None,
+) -> None:
+    steps = policy.config.steps
+    if (policy.run / runs.CHECKPOINT).exists():
+        _restore(policy)
+        optimiser.restore(runs.read_checkpoint(policy.run, "optimiser")[0])
+    else:
+        runs.save_checkpoint(policy, {})
+    stored = runs.read_json(policy.run).get("monitoring")
+    monitoring = Monitoring(**stored) if stored else Monitoring(0, 0, None)
+    monitored = _evenly(steps, monitoring.evaluations)
+    stops = sorted(step for step in _evenly(steps, LOGS) | monitored if step > policy.step)
+
+    began = time.monotonic() - (policy.log[-1]["seconds"] if policy.log else 0)
+    saved_step, saved_at = policy.step, -math.inf
+    with progress_bar("Training", steps, "step", policy.step) as bar:
+        for stop in stops:
+            for step in range(policy.step, stop):
+                optimiser.step(step)
+                bar.update()
+            loss = optimiser.take_total() / (stop - policy.step)
+            if not (math.isfinite(loss) and optimiser.is_finite()):
+                raise DtkitError(
+                    f"The loss stopped being finite by step {stop}. {policy.run} keeps the checkpoint of step "
+                    f"{saved_step}. Train in a new folder with a lower learning_rate."
+                )
+            policy.step = stop
+            row = {"step": stop, "loss": loss}
+            if held_out is not None:
+                row["held_out_loss"] = held_out_loss(policy.model, held_out)
+            if stop in monitored:
+                row |= _monitor(policy, monitoring, workers)
+            policy.log.append(row | {"seconds": time.monotonic() - began})
+            if stop == steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                runs.save_checkpoint(policy, optimiser.state())
+                saved_step, saved_at = stop, time.monotonic()
+            bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
+            if on_log:
+                on_log(policy)
