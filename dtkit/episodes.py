@@ -69,6 +69,10 @@ class Episode:
         labels = labels | {name: tuple(labels[name]) for name in ("scene", "masks")}
         return cls(**arrays, **labels)
 
+    def sort_key(self) -> tuple[float, list[float], bytes]:
+        """An order by content, so that the order in which datasets were added changes nothing."""
+        return self.total, self.observations[-1].tolist(), self.actions.tobytes()
+
     def until_success(self) -> Self:
         """The episode as a task that ends at success would have left it."""
         if not self.success:

@@ -15,8 +15,9 @@ from dtkit.data.dataset import Dataset, relabel
 from dtkit.episodes import Running, Vector
 from dtkit.errors import DtkitError
 from dtkit.intervals import Interval, mean_interval, rate_interval
+from dtkit.method.optimiser import seed_generator
 from dtkit.policy import Policy
-from dtkit.rollouts import episode_seeds, roll_out
+from dtkit.rollouts import Actor, episode_seeds, roll_out
 from dtkit.tasks import find_task
 from dtkit.tasks.task import Task
 
@@ -112,12 +113,9 @@ def _sharing_cores(policy: Policy) -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def score(
-    policy: Policy, targets: Sequence[float | None], seeds: Sequence[int], *, horizon: int | None = None, **options: Any
-) -> list[Result]:
+def score(policy: Policy, targets: Sequence[float | None], seeds: Sequence[int], **options: Any) -> list[Result]:
     """Every target meets the same seeds, so that their differences are not those of the starts."""
-    episodes = _episodes(policy, targets, seeds, horizon=horizon, **options)
-    data = relabel(episodes, policy.rule)
+    data = relabel(_episodes(policy, targets, seeds, **options), policy.rule)
     has_success = policy.has_success or data.has_success
     size = len(seeds)
     return [
@@ -127,19 +125,26 @@ def score(
 
 
 def _episodes(
-    policy: Policy, targets: Sequence[float | None], seeds: Sequence[int], *, horizon: int | None = None, **options: Any
+    policy: Policy,
+    targets: Sequence[float | None],
+    seeds: Sequence[int],
+    *,
+    horizon: int | None = None,
+    temperature: float | None = None,
+    **options: Any,
 ) -> Dataset:
     _check_policy(policy)
     each_target = [policy.choose_target(target) for target in targets for _ in seeds]
     each_seed = [*seeds] * len(targets)
+
+    def actor_for(batch: slice) -> Actor:
+        return policy.actor(each_target[batch], each_seed[batch], temperature)
+
     horizon = policy.horizon if horizon is None else horizon
     device = policy.model.norm.weight.device
     with _sharing_cores(policy), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        torch.manual_seed(seeds[0] // 2**32)  # for a user's head that samples
-        episodes = roll_out(
-            policy.spec, lambda batch: policy.actor(each_target[batch]), each_seed, horizon=horizon, **options
-        )
-    return Dataset(episodes, policy.spec)
+        seed_generator(device, seeds[0] // 2**32)  # for a user's head that samples
+        return Dataset(roll_out(policy.spec, actor_for, each_seed, horizon=horizon, **options), policy.spec)
 
 
 def _check_policy(policy: object) -> None:
@@ -153,13 +158,15 @@ def evaluate(
     episodes: int = 100,
     seed: int = 0,
     *,
+    temperature: float | None = None,
     horizon: int | None = None,
     engine: str | None = None,
     workers: int | None = None,
 ) -> Result:
-    """Exactly `episodes` seeded episodes. With no target, the policy's default."""
+    """Exactly `episodes` seeded episodes. The default target is the policy's, and the temperature its config's."""
     seeds = episode_seeds("evaluation", seed, episodes)
-    return score(policy, [target], seeds, horizon=horizon, engine=engine, workers=workers, label="Evaluating")[0]
+    options = {"temperature": temperature, "horizon": horizon, "engine": engine, "workers": workers}
+    return score(policy, [target], seeds, label="Evaluating", **options)[0]
 
 
 def sweep(

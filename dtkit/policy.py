@@ -61,7 +61,7 @@ class Policy:
 
     @property
     def has_success(self) -> bool:
-        return self.model.features.shape.has_success
+        return self.model.shape.has_success
 
     @property
     def metrics(self) -> "pd.DataFrame":
@@ -87,12 +87,17 @@ class Policy:
         low, high = self.returns.min(), self.returns.max()
         return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
 
-    def actor(self, targets: Sequence[float]) -> Actor:
-        return Actor(self.model, self.rule, targets)
+    def actor(self, targets: Sequence[float], seeds: Sequence[int | None], temperature: float | None) -> Actor:
+        temperature = self.config.temperature if temperature is None else temperature
+        if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
+            raise DtkitError(f"A temperature is a number from 0 up, not {temperature!r}.")
+        if temperature > 0 and not hasattr(self.model.head, "sample"):
+            raise DtkitError("This policy's head cannot sample. Use a temperature of 0, or a flow, gmm or gaussian.")
+        return Actor(self.model, self.rule, targets, seeds, float(temperature))
 
-    def reset(self, target: float | None = None) -> None:
-        """Start an episode of your own loop."""
-        self._actor = self.actor([self.choose_target(target)])
+    def reset(self, target: float | None = None, *, temperature: float | None = None, seed: int | None = None) -> None:
+        """Start an episode of your own loop. `seed` fixes its samples, at a temperature above 0."""
+        self._actor = self.actor([self.choose_target(target)], [seed], temperature)
 
     def _flat(self, observation: Any) -> Float[np.ndarray, " observation"]:
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):

@@ -18,9 +18,9 @@ from dtkit.files import PathLike, atomic, sole_writer, write_text
 from dtkit.machine import versions
 from dtkit.method import own
 from dtkit.method.config import Config
-from dtkit.method.features import Shape
 from dtkit.method.model import DecisionTransformer
-from dtkit.migrations import FORMAT, migrate
+from dtkit.method.shape import Shape
+from dtkit.migrations import FORMAT, migrate, weight_name
 from dtkit.policy import Policy
 from dtkit.rewards import Named, RewardSample, Rule, describe_rule, name_of, pays_alike, restore_rule
 from dtkit.tasks import restore_task
@@ -124,7 +124,7 @@ def load_weights(model: DecisionTransformer, run: Path) -> dict[str, Any]:
     """Returns what the checkpoint says of itself: its step, its log, and the outputs of a user's model."""
     weights, progress = read_checkpoint(run, "model")
     try:
-        model.load_state_dict(weights)
+        model.load_state_dict({weight_name(name): tensor for name, tensor in weights.items()})
     except RuntimeError as error:
         raise DtkitError(f"The weights in {run} do not fit this network. Use that run's sizes. {error}") from error
     return {key: json.loads(value) for key, value in progress.items()}

@@ -18,12 +18,12 @@ from dtkit.errors import DtkitError, check_count
 from dtkit.evaluation import score
 from dtkit.files import PathLike, cache_folder, digest
 from dtkit.machine import versions
-from dtkit.method import own
+from dtkit.method import own, recipe
 from dtkit.method.config import Config
-from dtkit.method.features import Shape, measure_shape
 from dtkit.method.model import DecisionTransformer
-from dtkit.method.optimiser import Optimiser
+from dtkit.method.optimiser import Optimiser, seed_generator
 from dtkit.method.sampling import split
+from dtkit.method.shape import Shape, measure_shape
 from dtkit.method.windows import Buffer
 from dtkit.policy import Policy, choose_default_target
 from dtkit.progress import progress_bar
@@ -62,22 +62,25 @@ def shape_of(data: Dataset) -> Shape:
 
 def settle(config: Config, data: Dataset) -> Config:
     """The config with nothing left open."""
-    return config.for_data(data, shape_of(data))
+    return recipe.settle(config, data, shape_of(data))
 
 
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
     """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
-    choices = model.features.shape.choices
-    kept, held_out = split(data, model.config)
+    choices = model.shape.choices
+    kept, held_out = split(data, model.config, model.shape)
     training = Buffer(*kept, choices, device)
-    model.to(device).features.fit(training, kept.episodes)
+    model.to(device).fit_statistics(training, kept.episodes)
     return training, Buffer(*held_out, choices, device) if held_out.episodes else None
 
 
 @torch.no_grad()
 def held_out_loss(model: DecisionTransformer, buffer: Buffer) -> float:
-    quantiles = torch.linspace(0, 1, HELD_OUT_WINDOWS + 2, dtype=torch.float64, device=buffer.device)[1:-1]
-    return float(model.eval().loss(buffer.at(quantiles, model.config.context, model.config.chunk)))
+    """The training loss on other episodes, with the same augmentation at every call."""
+    with torch.random.fork_rng(devices=[buffer.device] if buffer.device.type == "cuda" else []):
+        seed_generator(buffer.device, 0)
+        batch = model.augmented_batch(buffer, buffer.spread(HELD_OUT_WINDOWS))
+        return float(model.eval().losses(batch)[0])
 
 
 def _check_own(model: DecisionTransformer) -> None:
@@ -92,9 +95,12 @@ def _check_own(model: DecisionTransformer) -> None:
 
 
 def _start_from(model: DecisionTransformer, run: Path, same_rule: bool) -> None:
-    fitted = copy.deepcopy(model.features)
+    """Keep the statistics that the weights know, except where the new data outgrows them."""
+    features, conditioning = copy.deepcopy(model.features), copy.deepcopy(model.conditioning)
     runs.load_weights(model, run)
-    model.features.cover(fitted, same_rule)
+    model.features.cover(features)
+    if not same_rule or conditioning.best > model.conditioning.best:
+        model.conditioning = conditioning
 
 
 def _evenly(steps: int, times: int) -> set[int]:
@@ -140,9 +146,9 @@ def train(
     first_run = None if init is None else Path(init.run if isinstance(init, Policy) else init).expanduser()
     if first_run:
         first = runs.read_record(first_run)
-        config = (config or first.config).following(first.config)
+        config = (config or first.config).filled(asdict(first.config))
         shape = shape.following(first.shape)
-    config = (config or Config()).for_data(data, shape)
+    config = recipe.settle(config or Config(), data, shape)
 
     with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
         torch.default_generator.manual_seed(config.seed)
@@ -204,7 +210,7 @@ def _details(policy: Policy, data: Dataset) -> dict[str, Any]:
     """What `load_policy` needs besides the run's identity."""
     return {
         "task": policy.spec.describe(),
-        "shape": asdict(policy.model.features.shape),
+        "shape": asdict(policy.model.shape),
         "horizon": policy.horizon,
         "default_target": policy.default_target,
         "reward_samples": sample_rule(policy.rule, data),

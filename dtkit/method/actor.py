@@ -16,11 +16,21 @@ Slots = Int[np.ndarray, " running"]
 
 
 class Actor:
-    def __init__(self, model: DecisionTransformer, rule: Rule, targets: Sequence[float]) -> None:
+    def __init__(
+        self,
+        model: DecisionTransformer,
+        rule: Rule,
+        targets: Sequence[float],
+        seeds: Sequence[int | None],
+        temperature: float,
+    ) -> None:
         self.model = model.eval()
         self.rule = rule
         self.config = model.config
-        self.shape = model.features.shape
+        self.shape = model.shape
+        self.temperature = temperature
+        # An episode's noise depends on its seed alone, whatever else is in the batch.
+        self.rngs = [np.random.default_rng(None if seed is None else [seed, 2]) for seed in seeds]
         size = len(targets), self.config.context
         self.history: list[np.ndarray] = [  # each episode's last steps, in the order of `Steps`
             np.zeros((*size, self.shape.observations), np.float32),
@@ -55,7 +65,11 @@ class Actor:
         steps = Steps(*(torch.from_numpy(history[slots]).flatten(0, 1) for history in self.history)).to(device)
         ends = torch.arange(1, len(slots) + 1, device=device) * self.config.context - 1
         window, _ = windows_at(steps, ends, self.config.context)
-        self.chunks[slots] = self.model.act(window).cpu().numpy()
+        noise = None
+        if self.temperature > 0:
+            rows = [self.rngs[slot].standard_normal(self.model.head.noise_size, np.float32) for slot in slots]
+            noise = torch.from_numpy(np.stack(rows)).to(device)
+        self.chunks[slots] = self.model.act(window, noise, self.temperature).cpu().numpy()
 
     def __call__(self, running: Running) -> Shaped[np.ndarray, "running ..."]:
         observations = running.observations

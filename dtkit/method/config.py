@@ -1,69 +1,67 @@
-"""Everything that decides how a policy is trained."""
+"""Everything that decides how a policy is trained. docs/recipe.md gives the reasons for the defaults."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import fields, replace
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
-from dtkit.episodes import Episode
 from dtkit.errors import DtkitError, check_choice
 from dtkit.validation import Number, Whole, refusing
 
-if TYPE_CHECKING:
-    from dtkit.method.features import Shape
-
-_OPEN: Any = None  # left for the data to settle
+_OPEN: Any = None  # left for `recipe.py` to settle from the data
 
 
 @dataclass(frozen=True, kw_only=True, config=ConfigDict(extra="forbid"))
 class Config:
-    """A field left at None takes the best value known for the data. docs/api.md explains each."""
+    """A field left at None takes the default recipe's value for the data."""
 
-    steps: Whole = Field(default=_OPEN, ge=1)
-    seed: Whole = Field(default=0, ge=0, le=2**31)
+    steps: Whole = Field(default=_OPEN, ge=1)  # of the optimiser
+    seed: Whole = Field(default=0, ge=0, le=2**31)  # of the weights and the batches
 
-    # Data
-    episodes: Literal["all", "best"] = "all"
-    emphasis: Number = Field(default=_OPEN, ge=0, le=1)
-    ranked: bool = _OPEN
-    steady: bool = _OPEN
-    holdout: Number = Field(default=0.05, ge=0, le=0.5)
+    # Which steps are sampled
+    episodes: Literal["all", "best"] = "all"  # the best are the successes or, without a goal, the top tenth
+    emphasis: Number = Field(default=_OPEN, ge=0, le=1)  # the share of samples kept for the best episodes
+    prefer_smooth: bool = _OPEN  # that share passes over episodes whose actions shake
+    holdout: Number = Field(default=0.05, ge=0, le=0.5)  # the share of episodes kept for the held-out loss
+
+    # Augmentation
+    observation_noise: Number = Field(default=_OPEN, ge=0)  # its deviation, on standardised inputs
+    time_warp: bool = _OPEN  # replay actions faster and slower, with the return that they would then earn
 
     # Inputs
-    context: Whole = Field(default=1, ge=1, le=1000)
-    tokens: Literal["joint", "separate"] = "joint"
-    target_percentile: Number = Field(default=_OPEN, ge=0, le=100)
+    context: Whole = Field(default=_OPEN, ge=1, le=1000)  # steps in a window
+    tokens: Literal["joint", "separate"] = "joint"  # one a step, as in the paper, or the original's three
     use_return: bool = True
-    use_action: bool = False
-    use_pace: bool = True
-    use_rotations: bool = True
-    reachable: bool = _OPEN
-    guidance: Number = Field(default=_OPEN, ge=0)
-    pace_noise: Number = Field(default=_OPEN, ge=0)
+    use_action: bool = False  # the previous one
+    use_rotations: bool = True  # quaternions as products of their parts, and planar poses as frames
+    use_ranks: bool = _OPEN  # each input's rank in the data, beside its value
+    condition: Literal["return", "pace", "capped-pace", "advantage"] = _OPEN  # how the return to go enters
+    guidance: Number = Field(default=0, ge=0)  # toward a pace beyond the cap of capped-pace
+    target_percentile: Number = Field(default=99, ge=0, le=100)  # of the data's returns: the default target
 
-    # Network
-    layers: Whole = Field(default=3, ge=1)
-    width: Whole = Field(default=96, ge=1)
+    # The transformer
+    layers: Whole = Field(default=_OPEN, ge=1)
+    width: Whole = Field(default=_OPEN, ge=1)
     heads: Whole = Field(default=4, ge=1)
-    dropout: Number = Field(default=0.0, ge=0, le=0.9)
+    dropout: Number = Field(default=0, ge=0, le=0.9)
 
     # Actions
-    head: Literal["gmm", "gaussian", "mse"] = _OPEN
-    modes: Whole = Field(default=5, ge=1)
-    min_deviation: Number = Field(default=0.05, ge=1e-4, le=1)
-    chunk: Whole = Field(default=_OPEN, ge=1, le=1000)
-    execute: Whole = Field(default=_OPEN, ge=1, le=1000)
+    head: Literal["flow", "gmm", "gaussian", "mse"] = _OPEN  # choices always use cross-entropy
+    modes: Whole = Field(default=5, ge=1)  # of a GMM
+    min_deviation: Number = Field(default=0.05, ge=1e-4, le=1)  # of a GMM or a Gaussian
+    chunk: Whole = Field(default=_OPEN, ge=1, le=1000)  # actions predicted at once
+    execute: Whole = Field(default=_OPEN, ge=1, le=1000)  # how many of them are taken
+    temperature: Number = Field(default=0, ge=0)  # 0 takes the likeliest action, and 1 samples
 
-    # Optimiser
-    batch: Whole = Field(default=128, ge=1)
-    learning_rate: Number = Field(default=2e-3, ge=1e-12)
+    # AdamW
+    batch: Whole = Field(default=_OPEN, ge=1)
+    learning_rate: Number = Field(default=2e-3, gt=0, le=1e18)
     weight_decay: Number = Field(default=_OPEN, ge=0)
-    warmup: Whole = Field(default=2000, ge=0)
-    decay: bool = True
-    clip: Number = Field(default=1.0, ge=1e-12)
+    warmup: Whole = Field(default=2000, ge=0)  # steps, and never more than a tenth of the run
+    decay: bool = True  # of the learning rate, along a cosine
+    clip: Number = Field(default=1, gt=0)  # the gradient's largest norm
 
     @field_validator("*", mode="wrap")
     @classmethod
@@ -77,68 +75,72 @@ class Config:
             return validate(given)
 
     def __post_init__(self) -> None:
-        if self.width % self.heads:
+        if self.width and self.width % self.heads:
             raise DtkitError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
         if self.chunk and self.execute and self.execute > self.chunk:
             raise DtkitError(f"execute ({self.execute}) cannot exceed chunk ({self.chunk}).")
+        if self.guidance and self.condition != "capped-pace":
+            raise DtkitError("guidance acts on the cap of a pace. Set condition='capped-pace', or leave it out.")
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:
         check_choice("preset", name, PRESETS)
         return cls(**PRESETS[name] | changes)
 
-    def following(self, first: "Config") -> Self:
-        """For fine-tuning: what is left open is as the first run had it."""
-        return replace(self, **{name: getattr(first, name) for name in SETTINGS if getattr(self, name) is None})
-
-    def for_data(self, data: Sequence[Episode], shape: "Shape") -> Self:
-        """This config with nothing left open."""
-        recipe: dict[str, Any]
-        if shape.ends_at_goal:
-            # About three passes over large data. As many steps would learn small data by heart.
-            steps = min(max(sum(map(len, data)) // 40, 6000), 16_000)
-            recipe = _GOAL | {"steps": steps} | (_STEERED if self.use_return else {})
-        else:
-            recipe = _ENDLESS.copy()
-        recipe["chunk"] = max(recipe["chunk"], self.execute or 1)
-        recipe["execute"] = min(recipe["execute"], self.chunk or recipe["chunk"])
-        return replace(self, **{name: value for name, value in recipe.items() if getattr(self, name) is None})
+    def filled(self, values: dict[str, Any]) -> Self:
+        """With what is left open taken from `values`, as far as that suits the chunk or execute that was given."""
+        values = values | {
+            "chunk": max(values["chunk"], self.execute or 1),
+            "execute": min(values["execute"], self.chunk or values["chunk"]),
+        }
+        return replace(self, **{name: values[name] for name in OPEN if getattr(self, name) is None})
 
 
-SETTINGS = [spec.name for spec in fields(Config)]
-OPEN = [name for name, spec in Config.__pydantic_fields__.items() if spec.default is None]  # type: ignore[attr-defined]
+SETTINGS = [field.name for field in fields(Config)]
+OPEN = [name for name, field in vars(Config)["__pydantic_fields__"].items() if field.default is None]
 
-# The default by kind of task. docs/recipe.md gives the reasons.
-_ENDLESS: dict[str, Any] = dict(
-    steps=12_000, head="mse", chunk=1, execute=1, emphasis=0.6, pace_noise=0.05, weight_decay=1e-4,
-    ranked=False, steady=False, reachable=False, guidance=0, target_percentile=99,
-)  # fmt: skip
-_GOAL: dict[str, Any] = dict(
-    head="gmm", chunk=8, execute=4, emphasis=0.75, pace_noise=0.1, weight_decay=0.5,
-    ranked=False, steady=False, reachable=True, guidance=0, target_percentile=99,
-)  # fmt: skip
-# Steady draws leave less noise to learn by heart. The baselines draw it all, and keep the strong weight decay.
-_STEERED = dict(ranked=True, steady=True, weight_decay=0.15, pace_noise=0.05)
-
-# Without anything that dtkit adds to the paper.
-_PLAIN = dict(
-    emphasis=0, ranked=False, steady=False, use_pace=False, use_rotations=False, reachable=False, guidance=0,
-    pace_noise=0, target_percentile=95, chunk=1, execute=1, min_deviation=math.exp(-5),
-)  # fmt: skip
+# Without anything that dtkit adds to the published methods.
+_PLAIN = {
+    "emphasis": 0,
+    "prefer_smooth": False,
+    "observation_noise": 0,
+    "time_warp": False,
+    "use_rotations": False,
+    "use_ranks": False,
+    "condition": "return",
+    "target_percentile": 95,
+    "chunk": 1,
+    "execute": 1,
+    "min_deviation": math.exp(-5),
+    "use_action": True,
+    "steps": 100_000,
+    "weight_decay": 1e-4,
+    "decay": False,
+}
 # Section III of the paper. Where it is silent, the defaults of its released code.
-_PAPER = _PLAIN | dict(
-    steps=100_000, context=3, use_action=True, head="gmm", dropout=0.05, batch=256, learning_rate=5e-4,
-    weight_decay=1e-4, decay=False, clip=5,
-)  # fmt: skip
+_PAPER = _PLAIN | {"context": 3, "head": "gmm", "dropout": 0.05, "batch": 256, "learning_rate": 5e-4, "clip": 5}
+# Chen et al. (2021).
+_ORIGINAL = _PLAIN | {
+    "context": 20,
+    "tokens": "separate",
+    "head": "mse",
+    "layers": 3,
+    "width": 128,
+    "heads": 1,
+    "dropout": 0.1,
+    "batch": 64,
+    "learning_rate": 1e-4,
+    "warmup": 10_000,
+    "clip": 0.25,
+}
+# The default, less what it makes of the return. A policy that is not told its speed would only be slowed by warping.
+_CLONING = {"use_return": False, "time_warp": False, "prefer_smooth": False}
+
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
-    "paper-small": _PAPER | dict(layers=3, width=200),
-    "paper-large": _PAPER | dict(layers=4, width=512),
-    "original": _PLAIN | dict(
-        steps=100_000, context=20, tokens="separate", use_action=True, head="mse", layers=3, width=128, heads=1,
-        dropout=0.1, batch=64, learning_rate=1e-4, weight_decay=1e-4, warmup=10_000, decay=False, clip=0.25,
-    ),
-    # The baselines keep the default's size and optimiser, so that their budget is equal.
-    "bc": _PLAIN | dict(use_return=False, head="gaussian"),
-    "filtered-bc": dict(use_return=False, episodes="best"),
-}  # fmt: skip
+    "paper-small": _PAPER | {"layers": 3, "width": 200},
+    "paper-large": _PAPER | {"layers": 4, "width": 512},
+    "original": _ORIGINAL,
+    "bc": _CLONING | {"emphasis": 0},
+    "filtered-bc": _CLONING | {"episodes": "best"},
+}

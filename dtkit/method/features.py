@@ -1,67 +1,23 @@
-"""From the data's units to the network's and back. The statistics are buffers, so checkpoints carry them."""
+"""Observations and actions, from the data's units to the network's and back.
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+The statistics are buffers, so checkpoints carry them.
+"""
 
-import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError
 from dtkit.method.config import Config
+from dtkit.method.shape import Shape, tracked_columns
 from dtkit.method.windows import Buffer, Steps
 
-MAX_CHOICES = 10_000
+Observations = Float[Tensor, "*steps observation"]
+Chunks = Float[Tensor, "*steps chunk action"]
+
+SAMPLES = 4096  # steps, for the statistics that follow the sampling
 
 
-@dataclass(frozen=True)
-class Shape:
-    """What the network must know of a task to be built."""
-
-    observations: int
-    actions: int  # the size of an action, or the number of choices
-    discrete: bool
-    horizon: int
-    has_success: bool
-    ends_at_goal: bool
-    quaternions: tuple[int, ...] = ()  # where each starts in an observation
-
-    @property
-    def choices(self) -> int:
-        return self.actions if self.discrete else 0
-
-    def following(self, first: "Shape") -> "Shape":
-        """For fine-tuning: the weights know the first run's clock and inputs."""
-        return replace(self, horizon=first.horizon, quaternions=first.quaternions)
-
-
-def find_quaternions(observations: Float[np.ndarray, "step observation"]) -> tuple[int, ...]:
-    """Four neighbouring columns that all vary, and always have a length of 1."""
-    starts: list[int] = []
-    for start in range(observations.shape[1] - 3):
-        four = observations[:, start : start + 4]
-        is_unit = np.abs(np.linalg.norm(four, axis=1) - 1).max() < 1e-3 and four.std(0).min() > 0
-        if is_unit and (not starts or start >= starts[-1] + 4):
-            starts.append(start)
-    return tuple(starts)
-
-
-def measure_shape(episodes: Sequence[Episode], horizon: int, has_success: bool, ends_at_success: bool) -> Shape:
-    observations = np.concatenate([episode.observations for episode in episodes])
-    discrete = episodes[0].actions.ndim == 1
-    actions = 1 + max(int(each.actions.max()) for each in episodes) if discrete else episodes[0].actions.shape[1]
-    if actions > MAX_CHOICES:
-        raise DtkitError(f"The actions have {actions} choices or parts; the limit is {MAX_CHOICES}.")
-    goes_on = any(episode.successes[:-1].any() for episode in episodes)
-    ends_at_goal = ends_at_success or (has_success and not goes_on)
-    return Shape(
-        observations.shape[1], actions, discrete, horizon, has_success, ends_at_goal, find_quaternions(observations)
-    )
-
-
-class Scale(nn.Module):
+class Standardise(nn.Module):
     centre: Tensor
     spread: Tensor
 
@@ -80,100 +36,147 @@ class Scale(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         return (values - self.centre) / self.spread
 
+    def invert(self, values: Tensor) -> Tensor:
+        return values * self.spread + self.centre
 
-def _floor(won: Float[np.ndarray, " step"], lost: Float[np.ndarray, " other"]) -> float:
-    """The return to go that parts successes from failures. There is none under a rule that mixes them up."""
-    if len(lost) == 0 or np.percentile(lost, 99) >= np.median(won):
-        return -np.inf
-    return float(np.percentile(lost, 99) + np.percentile(won, 1)) / 2
+
+class Ranks(nn.Module):
+    """A quantile transform of standardised values. It magnifies the places where the data spends its time."""
+
+    LIMIT = 4  # deviations either side of the mean
+    BINS = 256
+    SMOOTHING = 0.04  # so that an object at rest does not magnify its own jitter without bound
+    cdf: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("cdf", torch.zeros(self.BINS + 1, size))
+
+    def fit(self, values: Float[Tensor, "step size"]) -> None:
+        edges = torch.linspace(-self.LIMIT, self.LIMIT, self.BINS + 1).tolist()
+        cdf = torch.stack([torch.sigmoid((edge - values) / self.SMOOTHING).mean(0) for edge in edges])
+        self.cdf.copy_((cdf - 0.5) * 12**0.5)  # a uniform's deviation becomes 1
+
+    def forward(self, values: Float[Tensor, "*steps size"]) -> Float[Tensor, "*steps size"]:
+        place = ((values.flatten(0, -2) / self.LIMIT + 1) * self.BINS / 2).clamp(0, self.BINS - 0.001)
+        below = self.cdf.gather(0, place.long())
+        above = self.cdf.gather(0, place.long() + 1)
+        return below.lerp(above, place.frac()).view_as(values)
+
+
+def _turned(points: Float[Tensor, "*steps 2"], angle: Float[Tensor, " *steps"]) -> Float[Tensor, "*steps 2"]:
+    x, y = points.unbind(-1)
+    return torch.stack([angle.cos() * x - angle.sin() * y, angle.sin() * x + angle.cos() * y], -1)
 
 
 class Features(nn.Module):
-    step_cost: Tensor
-    summit: Tensor
-    unit: Tensor
-    floor: Tensor
     low: Tensor
     high: Tensor
+    is_rate: Bool[Tensor, " action"]
+    landmark: Float[Tensor, " 2"]
 
     def __init__(self, config: Config, shape: Shape) -> None:
         super().__init__()
-        self.config, self.shape = config, shape
-        self.quaternions = shape.quaternions if config.use_rotations else ()
-        self.paced = config.use_return and config.use_pace
-        self.observation_size = shape.observations + 6 * len(self.quaternions)
-        self.return_size = 2 if self.paced else 1
-        self.observation, self.action = Scale(self.observation_size), Scale(shape.actions)
-        self.remaining, self.pace_scale = Scale(), Scale()
-        for name in ("step_cost", "summit", "unit", "floor"):
-            self.register_buffer(name, torch.zeros(()))
+        self.config = config
+        self.shape = shape
+        self.planar = shape.planar if config.use_rotations else None
+        self.quaternions = shape.quaternions if config.use_rotations and not self.planar else ()
+        size = shape.observations + 6 * len(self.quaternions) + bool(self.planar)
+        self.observation = Standardise(size)
+        self.ranks = Ranks(size) if config.use_ranks else None
+        self.observation_size = 2 * size if config.use_ranks else size
+        self.action = Standardise(shape.actions)
         self.register_buffer("low", torch.zeros(shape.actions))
         self.register_buffer("high", torch.ones(shape.actions))
+        if config.time_warp:
+            self.register_buffer("is_rate", torch.zeros(shape.actions, dtype=torch.bool))
+        if self.planar:
+            self.register_buffer("landmark", torch.zeros(2))
 
-    def fit(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
-        every, lengths = buffer.steps, np.array([len(episode) for episode in episodes])
-        self.observation.fit(self._expanded(every.observation))
-        self.remaining.fit(every.return_to_go)
-        if not self.shape.discrete:
-            self._limit(buffer.actions.amin(0), buffer.actions.amax(0))
-        won = np.array([episode.success for episode in episodes])
-        if not won.any():
-            won[:] = True
-        steps = torch.as_tensor(np.repeat(won, lengths), device=every.time.device)
-        if len(set(lengths[won])) > 1:
-            # How much the last reward falls for each step's delay: 1 under Equation 1, 0 under most rules.
-            last = np.array([episode.rewards[-1] for episode in episodes])
-            self.step_cost.fill_(max(0.0, -np.polyfit(lengths[won], last[won], 1)[0]))
-        timeless = every.return_to_go + self.step_cost * every.time
-        self.summit.copy_(timeless.max())
-        self.unit.copy_((self.summit - timeless[steps].median()).clamp(min=1e-6) / 4)
-        self.floor.fill_(_floor(every.return_to_go[steps].cpu().numpy(), every.return_to_go[~steps].cpu().numpy()))
-        self.pace_scale.fit(self._raw_pace(every)[steps])
+    def fit(self, buffer: Buffer) -> None:
+        observations, actions = buffer.steps.observation, buffer.actions
+        sampled = buffer.spread(SAMPLES)
+        if self.planar:
+            self.landmark.copy_(self._pose(observations[buffer.steps_after == 0])[0].median(0).values)
+        # Noise and ranks are measured in these units, so rare episodes that wander far must not set them.
+        self.observation.fit(self._geometric(observations[sampled] if self.ranks else observations))
+        if self.ranks:
+            self.ranks.fit(self.observation(self._geometric(observations[sampled])))
+        if self.shape.discrete:
+            return
+        self._limit(actions.amin(0), actions.amax(0))
+        if self.planar:
+            framed = self._into_frame(actions[:, None], observations)[:, 0]
+            self.action.set((framed.amax(0) + framed.amin(0)) / 2, (framed.amax(0) - framed.amin(0)) / 2)
+        if self.config.time_warp:
+            self.is_rate.copy_(self._rates(observations[sampled], actions[sampled]))
+
+    def _rates(self, observations: Observations, actions: Float[Tensor, "step action"]) -> Bool[Tensor, " action"]:
+        """The parts of an action that are speeds: neither positions, nor switches such as a gripper's."""
+        tracked = tracked_columns(observations.cpu().numpy(), actions.cpu().numpy())
+        is_position = torch.tensor([column is not None for column in tracked], device=actions.device)
+        at_a_limit = (actions == actions.amin(0)) | (actions == actions.amax(0))
+        is_switch = at_a_limit.float().mean(0) > 0.7
+        return ~is_position & ~is_switch
 
     def _limit(self, low: Float[Tensor, " action"], high: Float[Tensor, " action"]) -> None:
         self.low, self.high = low, high
-        self.action.set((high + low) / 2, (high - low) / 2)
+        if not self.planar:
+            self.action.set((high + low) / 2, (high - low) / 2)
 
-    def cover(self, new: "Features", same_rule: bool) -> None:
-        """For fine-tuning: keep the statistics that the weights know, except where the new data outgrows them."""
+    def cover(self, new: "Features") -> None:
+        """For fine-tuning: keep the statistics that the weights know, but allow the new data's actions."""
         if not self.shape.discrete:
             self._limit(torch.minimum(self.low, new.low), torch.maximum(self.high, new.high))
-        if not same_rule or new.summit > self.summit:
-            for name in ("remaining", "pace_scale", "step_cost", "summit", "unit", "floor"):
-                setattr(self, name, getattr(new, name))
 
-    def _expanded(self, observation: Float[Tensor, "*steps observation"]) -> Float[Tensor, "*steps size"]:
-        """Each quaternion becomes its ten pairwise products, which are the same for q and -q."""
+    def _pose(self, observation: Observations) -> tuple[Float[Tensor, "*steps 2"], Float[Tensor, " *steps"]]:
+        assert self.planar
+        start = self.planar[1]
+        return observation[..., start : start + 2], observation[..., start + 2]
+
+    def _into_frame(self, points: Chunks, observation: Observations) -> Chunks:
+        position, angle = self._pose(observation)
+        return _turned(points - position[..., None, :], -angle[..., None])
+
+    def _geometric(self, observation: Observations) -> Float[Tensor, "*steps size"]:
+        if self.planar:  # as the object sees things, so that what is learned in one place holds in all
+            point, pose = self.planar
+            agent = observation[..., point : point + 2]
+            framed = self._into_frame(torch.stack([agent, self.landmark.expand_as(agent)], -2), observation)
+            _, angle = self._pose(observation)
+            used = {point, point + 1, pose, pose + 1, pose + 2}
+            rest = [observation[..., column, None] for column in range(self.shape.observations) if column not in used]
+            return torch.cat([framed.flatten(-2), angle.sin()[..., None], angle.cos()[..., None], *rest], -1)
         parts, done = [], 0
-        for start in self.quaternions:
+        for start in self.quaternions:  # the ten pairwise products, which are the same for q and -q
             q = observation[..., start : start + 4]
             parts += [observation[..., done:start], q * q, q * q.roll(1, -1), q[..., :2] * q[..., 2:]]
             done = start + 4
         return torch.cat([*parts, observation[..., done:]], -1)
 
-    def _raw_pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
-        if not self.shape.ends_at_goal:
-            return steps.return_to_go / (self.shape.horizon - steps.time).clamp(min=1)
-        slack = self.summit - steps.return_to_go - self.step_cost * steps.time
-        return -torch.log1p(slack.clamp(min=0) / self.unit)
-
-    def pace(self, steps: Steps) -> Float[Tensor, " *steps"]:
-        """The return to go with the clock taken out, so that it means the same at any step."""
-        return self.pace_scale(self._raw_pace(steps)).clamp(-4, 4)
-
-    def aims_to_succeed(self, steps: Steps) -> Bool[Tensor, " *steps"]:
-        return steps.return_to_go >= self.floor
-
     def observations(self, steps: Steps) -> Float[Tensor, "*steps size"]:
-        return self.observation(self._expanded(steps.observation))
-
-    def returns(self, steps: Steps, pace: Float[Tensor, " *steps"]) -> Float[Tensor, "*steps return"]:
-        if self.paced:
-            return torch.stack([self.aims_to_succeed(steps) * 2.0 - 1, pace], -1)
-        return self.remaining(steps.return_to_go)[..., None] * self.config.use_return
+        standardised = self.observation(self._geometric(steps.observation))
+        return torch.cat([standardised, self.ranks(standardised)], -1) if self.ranks else standardised
 
     def previous(self, steps: Steps) -> Float[Tensor, "*steps action"]:
-        return self.action(steps.previous) * (steps.time > 0)[..., None] * self.config.use_action
+        if not self.config.use_action:
+            return torch.zeros_like(steps.previous)
+        scaled = self.scaled(steps.previous[..., None, :], steps.observation)[..., 0, :]
+        return scaled * (steps.time > 0)[..., None]
 
-    def unscaled(self, actions: Float[Tensor, "*steps action"]) -> Float[Tensor, "*steps action"]:
-        return (actions * self.action.spread + self.action.centre).clamp(self.low, self.high)
+    def at_speed(self, actions: Chunks, speed: Float[Tensor, "batch 1"]) -> Chunks:
+        """Going the same way in less time takes larger rates."""
+        if not self.config.time_warp:
+            return actions
+        return torch.where(self.is_rate, actions * speed[..., None, None], actions).clamp(self.low, self.high)
+
+    def scaled(self, actions: Chunks, observation: Observations) -> Chunks:
+        """To [-1, 1]."""
+        return self.action(self._into_frame(actions, observation) if self.planar else actions)
+
+    def unscaled(self, actions: Chunks, observation: Observations) -> Chunks:
+        actions = self.action.invert(actions)
+        if self.planar:
+            position, angle = self._pose(observation)
+            actions = _turned(actions, angle[..., None]) + position[..., None, :]
+        return actions.clamp(self.low, self.high)

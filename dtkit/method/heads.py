@@ -1,47 +1,85 @@
-"""Action heads. Each maps a step's features to a chunk of actions, scaled to [-1, 1]."""
+"""Action heads. Each maps a step's features to a chunk of actions, scaled to [-1, 1].
+
+`loss` gives each step's loss, summed over the unmasked actions of its chunk. `act` gives the likeliest chunk.
+A head that can sample has `sample` too, which turns standard normal noise of its `noise_size` into a chunk.
+"""
 
 import math
 from collections.abc import Callable
 
+import torch
 from jaxtyping import Bool, Float
 from torch import Tensor, nn
 from torch.nn import functional
 
 from dtkit.method.config import Config
-from dtkit.method.features import Shape
+from dtkit.method.features import Chunks
+from dtkit.method.shape import Shape
 
 Hidden = Float[Tensor, "*steps width"]
-Chunks = Float[Tensor, "*steps chunk action"]
+Noise = Float[Tensor, "*steps noise"]
 Mask = Bool[Tensor, "*steps chunk"]
-Losses = Float[Tensor, " *steps"]  # summed over the unmasked actions of each chunk
+Losses = Float[Tensor, " *steps"]
 
 
 def two_layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
 
 
-class Regression(nn.Module):
-    """One action, by mean squared error or by another elementwise loss of torch's."""
+def _gumbel(noise: Tensor) -> Tensor:
+    """Added to log probabilities, it makes their argmax a sample (the Gumbel-max trick)."""
+    return -(-torch.special.log_ndtr(noise)).log()
 
-    def __init__(self, network: nn.Module, actions: int, error: Callable[..., Tensor] = functional.mse_loss) -> None:
+
+class Flow(nn.Module):
+    """Flow matching (Lipman et al., 2023), along straight paths from noise at time 0 to the chunk at time 1.
+
+    The network predicts the chunk itself, from which the velocity follows. That is more precise than
+    predicting the velocity, most of which is the noise.
+    """
+
+    BLOCKS = 3
+    EULER_STEPS = 5
+    frequencies: Tensor
+
+    def __init__(self, config: Config, actions: int) -> None:
         super().__init__()
-        self.network, self.actions, self.error = network, actions, error
+        width = 2 * config.width
+        self.size = (config.chunk, actions)
+        self.noise_size = math.prod(self.size)
+        self.register_buffer("frequencies", math.pi / 2 * 2 ** torch.arange(4.0), persistent=False)
+        self.embed_hidden = nn.Linear(config.width, width)
+        self.embed_point = nn.Linear(self.noise_size + 2 * len(self.frequencies), width)
+        blocks = (nn.Sequential(nn.LayerNorm(width), two_layers(width, width, width)) for _ in range(self.BLOCKS))
+        self.blocks = nn.ModuleList(blocks)
+        self.out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.noise_size))
 
-    def extra_repr(self) -> str:
-        return getattr(self.error, "__name__", "")
+    def forward(self, hidden: Hidden, point: Chunks, time: Float[Tensor, " *steps"]) -> Chunks:
+        angles = time[..., None] * self.frequencies
+        inputs = torch.cat([point.flatten(-2), angles.sin(), angles.cos()], -1)
+        features = self.embed_hidden(hidden) + self.embed_point(inputs)
+        for block in self.blocks:
+            features = features + block(features)
+        with torch.autocast(features.device.type, enabled=False):  # bf16 would round an action to a 256th
+            return self.out(features.float()).unflatten(-1, self.size)
+
+    def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
+        time = torch.rand(hidden.shape[:-1], device=hidden.device)
+        point = torch.randn_like(actions).lerp(actions, time[..., None, None])
+        time_left = (1 - time).clamp(min=1 / self.EULER_STEPS)[..., None, None]
+        velocity_error = (self(hidden, point, time) - actions) / time_left
+        return (velocity_error.square().mean(-1) * mask).sum(-1)
+
+    def sample(self, hidden: Hidden, noise: Noise, temperature: float) -> Chunks:
+        point = temperature * noise.unflatten(-1, self.size)
+        for step in range(self.EULER_STEPS):
+            time = hidden.new_full(hidden.shape[:-1], step / self.EULER_STEPS)
+            point = point + (self(hidden, point, time) - point) / (self.EULER_STEPS - step)
+        return point
 
     def act(self, hidden: Hidden) -> Chunks:
-        return self.network(hidden).float().unflatten(-1, (-1, self.actions))
-
-    def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
-        return (self.error(self.act(hidden), actions, reduction="none").mean(-1) * mask).sum(-1)
-
-
-class Categorical(Regression):
-    """Discrete actions, as one-hot vectors, by cross-entropy. It acts by the largest score."""
-
-    def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
-        return -((self.act(hidden).log_softmax(-1) * actions).sum(-1) * mask).sum(-1)
+        """From the likeliest noise, which is none."""
+        return self.sample(hidden, hidden.new_zeros(*hidden.shape[:-1], self.noise_size), 0)
 
 
 class Mixture(nn.Module):
@@ -49,27 +87,69 @@ class Mixture(nn.Module):
 
     def __init__(self, config: Config, actions: int, modes: int) -> None:
         super().__init__()
-        self.size, self.least = (modes, 2, config.chunk, actions), math.log(config.min_deviation)
-        self.network = two_layers(config.width, config.width, modes + math.prod(self.size))
+        self.modes = modes
+        self.size = (config.chunk, actions)
+        self.noise_size = modes + math.prod(self.size)
+        self.least = math.log(config.min_deviation)
+        self.network = two_layers(config.width, config.width, modes * (1 + 2 * math.prod(self.size)))
 
     def forward(self, hidden: Hidden) -> tuple[Float[Tensor, "*steps mode"], Tensor, Tensor]:
         """Each mode's log weight, and its mean and log deviation, shaped (*steps, mode, chunk, action)."""
-        output, modes = self.network(hidden).float(), self.size[0]
-        mean, spread = output[..., modes:].unflatten(-1, self.size).unbind(-3)
-        return output[..., :modes].log_softmax(-1), mean, self.least + (2 - self.least) * spread.sigmoid()
-
-    def act(self, hidden: Hidden) -> Chunks:
-        weight, mean, _ = self(hidden)
-        return mean.take_along_dim(weight.argmax(-1)[..., None, None, None], -3).squeeze(-3)
+        output = self.network(hidden).float()
+        log_weight = output[..., : self.modes].log_softmax(-1)
+        mean, spread = output[..., self.modes :].unflatten(-1, (self.modes, 2, *self.size)).unbind(-3)
+        return log_weight, mean, self.least + (2 - self.least) * spread.sigmoid()
 
     def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
-        weight, mean, log_deviation = self(hidden)
-        error = (actions.unsqueeze(-3) - mean) * (-log_deviation).exp()
-        negative_log_density = (error.square() / 2 + log_deviation + math.log(math.tau) / 2).sum(-1)
-        return -(weight - (negative_log_density * mask.unsqueeze(-2)).sum(-1)).logsumexp(-1)
+        log_weight, mean, log_deviation = self(hidden)
+        error = (actions.unsqueeze(-3) - mean) / log_deviation.exp()
+        log_density = -(error.square() / 2 + log_deviation + math.log(math.tau) / 2).sum(-1)
+        return -(log_weight + (log_density * mask.unsqueeze(-2)).sum(-1)).logsumexp(-1)
+
+    def sample(self, hidden: Hidden, noise: Noise, temperature: float) -> Chunks:
+        log_weight, mean, log_deviation = self(hidden)
+        mode = (log_weight + temperature * _gumbel(noise[..., : self.modes])).argmax(-1)
+        each = mean + temperature * log_deviation.exp() * noise[..., self.modes :].unflatten(-1, (1, *self.size))
+        return each.take_along_dim(mode[..., None, None, None], -3).squeeze(-3)
+
+    def act(self, hidden: Hidden) -> Chunks:
+        """The mean of the likeliest mode."""
+        return self.sample(hidden, hidden.new_zeros(*hidden.shape[:-1], self.noise_size), 0)
+
+
+class Regression(nn.Module):
+    """One action, by mean squared error or by another elementwise loss of torch's."""
+
+    def __init__(self, network: nn.Module, actions: int, error: Callable[..., Tensor] = functional.mse_loss) -> None:
+        super().__init__()
+        self.network = network
+        self.actions = actions
+        self.error = error
+
+    def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
+        return (self.error(self.act(hidden), actions, reduction="none").mean(-1) * mask).sum(-1)
+
+    def act(self, hidden: Hidden) -> Chunks:
+        return self.network(hidden).float().unflatten(-1, (-1, self.actions))
+
+
+class Categorical(Regression):
+    """Choices, as one-hot vectors, by cross-entropy. The choice taken is the one with the largest score."""
+
+    def __init__(self, network: nn.Module, choices: int, chunk: int) -> None:
+        super().__init__(network, choices)
+        self.noise_size = chunk * choices
+
+    def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
+        return -((self.act(hidden).log_softmax(-1) * actions).sum(-1) * mask).sum(-1)
+
+    def sample(self, hidden: Hidden, noise: Noise, temperature: float) -> Chunks:
+        return self.act(hidden) + temperature * _gumbel(noise).unflatten(-1, (-1, self.actions))
 
 
 def build_head(config: Config, shape: Shape) -> nn.Module:
+    if not shape.discrete and config.head == "flow":
+        return Flow(config, shape.actions)
     if not shape.discrete and config.head != "mse":
         return Mixture(config, shape.actions, config.modes if config.head == "gmm" else 1)
     outputs = config.chunk * shape.actions
@@ -77,4 +157,4 @@ def build_head(config: Config, shape: Shape) -> nn.Module:
         network = two_layers(config.width, config.width, outputs)
     else:  # as in the original Decision Transformer
         network = nn.Sequential(nn.Linear(config.width, outputs), nn.Identity() if shape.discrete else nn.Tanh())
-    return (Categorical if shape.discrete else Regression)(network, shape.actions)
+    return Categorical(network, shape.actions, config.chunk) if shape.discrete else Regression(network, shape.actions)

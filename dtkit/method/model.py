@@ -1,126 +1,115 @@
-"""The Decision Transformer: features, tokens, a causal transformer, a head."""
+"""The Decision Transformer: features and a condition, tokens, a causal transformer, a head."""
 
+import math
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
-from torch.nn import functional
 
+from dtkit.episodes import Episode
+from dtkit.method.conditioning import Conditioning, Pace
 from dtkit.method.config import Config
-from dtkit.method.features import Features, Shape
-from dtkit.method.heads import Hidden, build_head, two_layers
+from dtkit.method.features import Chunks, Features
+from dtkit.method.heads import Flow, Hidden, Noise, build_head, two_layers
 from dtkit.method.own import OwnModel, own_parts
-from dtkit.method.windows import Batch, Steps, real_steps
+from dtkit.method.shape import Shape
+from dtkit.method.transformer import Block, Inputs, JointTokens, SeparateTokens
+from dtkit.method.windows import Batch, Buffer, Steps, last_step, real_steps
 
-Inputs = Float[Tensor, "batch context size"]
-Tokens = Float[Tensor, "batch token width"]
-
-REACH_QUANTILE = 0.96
-
-
-class JointTokens(nn.Module):
-    """The paper's: one token a step, with a learned position in the window."""
-
-    stride, offset = 1, 0
-
-    def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
-        super().__init__()
-        self.embed = two_layers(sum(sizes), config.width, config.width)
-        self.position = nn.Parameter(0.02 * torch.randn(config.context, config.width))
-
-    def forward(self, returns: Inputs, states: Inputs, previous: Inputs, time: Int[Tensor, "batch context"]) -> Tokens:
-        return self.embed(torch.cat([returns, states, previous], -1)) + self.position
-
-
-class SeparateTokens(nn.Module):
-    """The original's: return, state and action tokens, with the episode's timestep. The state's token acts."""
-
-    stride, offset = 3, 1
-
-    def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
-        super().__init__()
-        self.embed = nn.ModuleList(nn.Linear(size, config.width) for size in sizes)
-        self.time = nn.Parameter(0.02 * torch.randn(horizon, config.width))
-        self.norm = nn.LayerNorm(config.width)
-
-    def forward(self, returns: Inputs, states: Inputs, previous: Inputs, time: Int[Tensor, "batch context"]) -> Tokens:
-        # A step's action is the next step's previous one. The last wraps round, and is dropped unseen.
-        parts = returns, states, previous.roll(-1, 1)
-        tokens = torch.stack([embed(part) for embed, part in zip(self.embed, parts, strict=True)], 2)
-        clock = functional.embedding(time.clamp(max=len(self.time) - 1), self.time)
-        return self.norm(tokens + clock[:, :, None]).flatten(1, 2)[:, :-1]
-
-
-class Block(nn.Module):
-    """Pre-norm causal attention, then a feed-forward layer four times as wide."""
-
-    def __init__(self, config: Config) -> None:
-        super().__init__()
-        width, self.heads = config.width, config.heads
-        self.norm1, self.norm2, self.drop = nn.LayerNorm(width), nn.LayerNorm(width), nn.Dropout(config.dropout)
-        self.query_key, self.value, self.out = (nn.Linear(width, size) for size in (2 * width, width, width))
-        self.feed = two_layers(width, 4 * width, width)
-
-    def forward(self, tokens: Tokens) -> Tokens:
-        normed = self.norm1(tokens)
-        mixed = self.value(normed)
-        if tokens.shape[1] > 1:  # a lone token can only attend to itself
-            parts = *self.query_key(normed).chunk(2, -1), mixed
-            query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-            mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-            mixed = mixed.transpose(1, 2).flatten(2)
-        tokens = tokens + self.drop(self.out(mixed))
-        return tokens + self.drop(self.feed(self.norm2(tokens)))
+SPEEDS = (0.6, 1.25)  # of time warping. A robot can always go slower, and seldom much faster.
+HISTORY_DROPOUT = 0.5  # the share of windows that are cut to a random length
+PAST_NOISE = 3  # times the noise on the step that acts, so that the last motion is not worth copying
+PACE_NOISE = 0.05  # an exact return identifies an episode, which the model would then learn by heart
 
 
 class DecisionTransformer(nn.Module):
     def __init__(self, config: Config, shape: Shape, own: OwnModel | None = None) -> None:
         super().__init__()
-        self.config, self.features = config, Features(config, shape)
-        sizes = self.features.return_size, self.features.observation_size, shape.actions
+        self.config = config
+        self.shape = shape
+        self.features = Features(config, shape)
+        self.conditioning = Conditioning(config, shape)
+        sizes = self.conditioning.size, self.features.observation_size, shape.actions
         self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, shape.horizon)
         parts = own_parts(own, config, shape.actions)
         self.own = list(parts.values())
         self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
         self.norm = nn.LayerNorm(config.width)
-        self.head = parts.get("head") or build_head(config, shape)
-        self.reach = two_layers(sizes[1], config.width, 1) if config.reachable and self.features.paced else None
+        self.head: Any = parts.get("head") or build_head(config, shape)
+        quantiles = len(self.conditioning.quantiles)
+        self.value = two_layers(self.features.observation_size, config.width, quantiles) if quantiles else None
 
-    def _read(self, window: Steps, states: Inputs, pace: Float[Tensor, "batch context"]) -> Hidden:
-        features = self.features
-        tokens = self.tokens(features.returns(window, pace), states, features.previous(window), window.time)
+    def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
+        self.features.fit(buffer)
+        self.conditioning.fit(buffer.steps, episodes)
+
+    def forward(self, window: Steps, states: Inputs, pace: Pace, quantiles: Tensor | None) -> Hidden:
+        """One feature vector a step, which has seen only that step and those before."""
+        condition = self.conditioning(window, pace, quantiles)
+        tokens = self.tokens(condition, states, self.features.previous(window), window.time)
         return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
 
-    def forward(self, window: Steps) -> Hidden:
-        """One feature vector a step, which has seen only that step and those before."""
-        states, pace = self.features.observations(window), self.features.pace(window)
-        if self.training:  # an exact return identifies an episode, which the model would then memorise
-            return self._read(window, states, pace + self.config.pace_noise * torch.randn_like(pace[:, :1]))
-        if self.reach is None:
-            return self._read(window, states, pace)
-        # Told a pace that the data never shows from this state, the model skips ahead: it lifts before it grasps.
-        # So it is told the best reachable one, and any excess pushes it away from what a slower pace would do.
-        held = torch.minimum(pace, self.reach(states)[..., 0])
-        hidden, push = self._read(window, states, held), self.config.guidance * (pace - held).clamp(max=1)[..., None]
-        return hidden + push * (hidden - self._read(window, states, held - 1)) if self.config.guidance else hidden
+    # Training
 
-    def loss(self, batch: Batch) -> Float[Tensor, ""]:
-        """The mean loss of an action."""
-        actions = self.features.action(batch.actions)
-        losses = self.head.loss(self(batch.window), actions, batch.mask)  # type: ignore[operator]
-        return (losses * batch.mask[..., 0]).sum() / batch.mask.sum()
+    def augmented_batch(self, buffer: Buffer, ends: Int[Tensor, " batch"]) -> Batch:
+        config, device = self.config, ends.device
+        speed = history = None
+        if config.time_warp:
+            speed = torch.empty(len(ends), 1, device=device).uniform_(*map(math.log, SPEEDS)).exp()
+        if config.observation_noise and config.context > 1:
+            shortened = torch.randint(config.context, ends.shape, device=device)
+            dropped = torch.rand(ends.shape, device=device) < HISTORY_DROPOUT
+            history = torch.where(dropped, shortened, config.context - 1)
+        return buffer.batch(ends, config.context, config.chunk, speed, history)
 
-    def reach_loss(self, window: Steps) -> Float[Tensor, ""]:
-        """Quantile regression of the pace on the state, over steps that lead to success."""
-        if self.reach is None:
-            return window.return_to_go.new_zeros(())
-        gap = self.features.pace(window) - self.reach(self.features.observations(window))[..., 0]
-        counted = real_steps(window) & self.features.aims_to_succeed(window)
-        return (gap * (REACH_QUANTILE - 1.0 * (gap < 0)) * counted).mean()
+    def _noisy(self, window: Steps) -> Inputs:
+        states = self.features.observations(window)
+        if not self.config.observation_noise:
+            return states
+        is_past = window.time < window.time[:, -1:]
+        deviation = self.config.observation_noise * torch.where(is_past, PAST_NOISE, 1)
+        return states + deviation[..., None] * torch.randn_like(states)
 
-    def act(self, window: Steps) -> Float[Tensor, "batch chunk action"]:
+    def losses(self, batch: Batch) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
+        """The mean loss of an action, and that of the pace's quantiles over the steps that lead to success."""
+        window = batch.window
+        states = self._noisy(window)
+        pace = self.conditioning.pace(window, batch.speed)
+        quantiles, value_loss = None, pace.new_zeros(())
+        if self.value is not None:
+            quantiles = self.value(states).float()
+            counted = real_steps(window) & self.conditioning.aims_to_succeed(window)
+            value_loss = (self.conditioning.quantile_loss(pace, quantiles) * counted).mean()
+
+        hidden = self(window, states, pace + PACE_NOISE * torch.randn_like(pace[:, :1]), quantiles)
+        targets = hidden, batch.actions, batch.mask, window.observation
+        if isinstance(self.head, Flow):  # it is too large to run at every step of a window
+            targets = tuple(last_step(each, window) for each in targets)  # type: ignore[assignment]
+        hidden, actions, mask, observation = targets
+        actions = self.features.scaled(self.features.at_speed(actions, batch.speed), observation)
+        action_loss = (self.head.loss(hidden, actions, mask) * mask[..., 0]).sum() / mask.sum()
+        return action_loss, value_loss
+
+    # Acting
+
+    def read(self, window: Steps) -> Hidden:
+        """As `forward`, with the pace that is asked for held within reach."""
+        states = self.features.observations(window)
+        pace = self.conditioning.pace(window)
+        if self.value is None:
+            return self(window, states, pace, None)
+        quantiles = self.value(states)
+        held = self.conditioning.within_reach(pace, quantiles)
+        hidden = self(window, states, held, quantiles)
+        if self.config.guidance:  # any excess over the cap pushes away from what a slower pace would do
+            excess = (pace - held).clamp(max=1)[..., None]
+            hidden = hidden + self.config.guidance * excess * (hidden - self(window, states, held - 1, quantiles))
+        return hidden
+
+    def act(self, window: Steps, noise: Noise | None = None, temperature: float = 0) -> Chunks:
         """The actions that follow each window's last real step, in the data's units."""
-        last = real_steps(window).sum(1) - 1
-        actions = self.head.act(self(window).take_along_dim(last[:, None, None], 1)[:, 0])  # type: ignore[operator]
-        return actions if self.features.shape.discrete else self.features.unscaled(actions)
+        hidden = last_step(self.read(window), window)[:, 0]
+        actions = self.head.act(hidden) if noise is None else self.head.sample(hidden, noise, temperature)
+        return actions if self.shape.discrete else self.features.unscaled(actions, window.observation[:, -1])

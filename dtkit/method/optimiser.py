@@ -10,6 +10,8 @@ from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.windows import Buffer
 
+WORTH_BF16 = 20_000  # batch times width. Below it, a CPU spends more on the casts than they save.
+
 
 def learning_rate(config: Config, step: int) -> float:
     """Linear warm-up, over a tenth of the run at most, then constant or a cosine decay."""
@@ -18,33 +20,49 @@ def learning_rate(config: Config, step: int) -> float:
     return config.learning_rate * min(1.0, (step + 1) / warmup) * decay
 
 
+def seed_generator(device: torch.device, seed: int) -> None:
+    """That device's alone, where `torch.manual_seed` would reach every GPU."""
+    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+    generator.manual_seed(seed)
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
 class Optimiser:
-    """On CUDA, sampling, the bf16 forward and backward passes, clipping and AdamW replay as one graph."""
+    """On CUDA, sampling, the forward and backward passes, clipping and AdamW replay as one graph."""
 
     def __init__(self, model: DecisionTransformer, buffer: Buffer) -> None:
-        self.model, self.buffer, self.config = model, buffer, model.config
+        self.model = model
+        self.buffer = buffer
+        self.config = model.config
         self.device = buffer.device
         cuda = self.device.type == "cuda"
-        self.bf16 = cuda and torch.cuda.is_bf16_supported(including_emulation=False)
+        self.bf16 = has_bf16(self.device) and (cuda or self.config.batch * self.config.width >= WORTH_BF16)
         self.graphed = cuda and not model.own  # a user's module may do what a graph cannot capture
         self.graph: torch.cuda.CUDAGraph | None = None
         self.rate = torch.zeros((), device=self.device)
-        self.total = torch.zeros((), device=self.device)  # of the losses since it was last zeroed
+        self.total = torch.zeros((), device=self.device)  # of the losses since it was last taken
         self.parameters = list(model.parameters())
-        self.adamw = torch.optim.AdamW(
-            self.parameters, lr=self.rate, weight_decay=self.config.weight_decay, fused=True, capturable=self.graphed
-        )
-        self.generator = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
+        groups = [
+            {"params": [each for each in self.parameters if each.ndim > 1], "weight_decay": self.config.weight_decay},
+            {"params": [each for each in self.parameters if each.ndim <= 1], "weight_decay": 0},  # norms and biases
+        ]
+        self.adamw = torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=self.graphed)
 
     def _step(self) -> None:
-        batch = self.buffer.sample(self.config.batch, self.config.context, self.config.chunk)
+        batch = self.model.augmented_batch(self.buffer, self.buffer.sample(self.config.batch))
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
-            loss, reach_loss = self.model.loss(batch), self.model.reach_loss(batch.window)
+            action_loss, value_loss = self.model.losses(batch)
         self.adamw.zero_grad()
-        (loss + reach_loss).backward()
+        (action_loss + value_loss).backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
         self.adamw.step()
-        self.total += loss.detach()
+        self.total += action_loss.detach()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         """Capturing needs a few real steps first. They are undone, so that they are no part of the run."""
@@ -74,7 +92,7 @@ class Optimiser:
             with torch.cuda.device(self.device):  # streams belong to the current device
                 self.graph = self._capture()
         # A step's randomness depends on its number alone, so a resumed run needs no generator state.
-        self.generator.manual_seed((self.config.seed * 2_654_435_761 + step) % 2**32)
+        seed_generator(self.device, (self.config.seed * 2_654_435_761 + step) % 2**32)
         self.rate.fill_(learning_rate(self.config, step))
         if self.graph is None:
             self._step()
@@ -91,8 +109,11 @@ class Optimiser:
         return bool(torch.stack([parameter.isfinite().all() for parameter in self.parameters]).all())
 
     def state(self) -> dict[str, Float[Tensor, "..."]]:
-        moments = self.adamw.state_dict()["state"]
-        return {f"{index}.{name}": tensor for index, tensors in moments.items() for name, tensor in tensors.items()}
+        return {
+            f"{index}.{name}": tensor
+            for index, parameter in enumerate(self.parameters)
+            for name, tensor in self.adamw.state.get(parameter, {}).items()
+        }
 
     def restore(self, state: dict[str, Tensor]) -> None:
         for key, tensor in state.items():

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from dtkit.errors import DtkitError
 from dtkit.method.config import Config
-from dtkit.method.windows import Batch, Steps
+from dtkit.method.windows import Steps
 
 Parts = nn.Module | Sequence[nn.Module]
 # A user's backbone, head or both, or a function that builds them from the config and the size of an action.
@@ -109,13 +109,13 @@ def fingerprint(parts: Sequence[nn.Module]) -> str:
 def outputs(model: Any) -> list[float]:
     """A trained model's answer to a fixed input. Unlike a hash of its code, it outlives a new Python or a tidy-up."""
     model = copy.deepcopy(model).cpu().eval()
-    config, shape = model.config, model.features.shape
+    config, shape = model.config, model.shape
     size = (2, config.context)
     ramp = torch.linspace(-1, 1, 2 * config.context * shape.observations).reshape(*size, -1)
     window = Steps(ramp, torch.zeros(*size, shape.actions), torch.ones(size), torch.arange(size[1]).expand(size))
     chunks = torch.full((*size, config.chunk, shape.actions), 0.5)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)
-        hidden = model(window)
-        loss = model.loss(Batch(window, chunks, torch.ones(*size, config.chunk, dtype=torch.bool)))
+        hidden = model.read(window)
+        loss = model.head.loss(hidden, chunks, torch.ones(*size, config.chunk, dtype=torch.bool)).mean()
         return torch.cat([hidden[:, -1].flatten(), model.head.act(hidden[:, -1]).flatten(), loss[None]]).tolist()

@@ -8,12 +8,13 @@ from jaxtyping import Bool, Float
 
 from dtkit.episodes import Episode
 from dtkit.method.config import Config
+from dtkit.method.shape import Shape
 
 Weights = Float[np.ndarray, " episode"]
 
 # The jitter that halves an episode's weight. In robomimic's data, people have 0.02 or less and machines 0.3.
 JITTER = 0.05
-ENOUGH = 50  # steady episodes. Fewer would be learned by heart, so shaky ones make up the number.
+ENOUGH = 50  # smooth episodes. Fewer would be learned by heart, so shaky ones make up the number.
 
 
 class Split(NamedTuple):
@@ -21,15 +22,13 @@ class Split(NamedTuple):
     probabilities: Weights  # of sampling each of an episode's steps
 
 
-def _returns(episodes: Sequence[Episode]) -> Weights:
-    return np.array([episode.total for episode in episodes])
-
-
-def best_episodes(episodes: Sequence[Episode]) -> Bool[np.ndarray, " episode"]:
-    """The successes or, where there are none, the tenth with the highest returns."""
+def best_episodes(episodes: Sequence[Episode], shape: Shape) -> Bool[np.ndarray, " episode"]:
+    """The successes. Where there are none, all that make for a goal, or else the tenth with the highest returns."""
     successes = np.array([episode.success for episode in episodes])
-    returns = _returns(episodes)
-    return successes if successes.any() else returns >= np.percentile(returns, 90)
+    if successes.any():
+        return successes
+    returns = np.array([episode.total for episode in episodes])
+    return returns >= np.percentile(returns, 0 if shape.ends_at_goal else 90)
 
 
 def jitter(episodes: Sequence[Episode]) -> Weights:
@@ -42,10 +41,10 @@ def jitter(episodes: Sequence[Episode]) -> Weights:
     return np.array([np.median(move.mean(1)) if len(move) else 0.0 for move in moves])
 
 
-def episode_weights(episodes: Sequence[Episode], config: Config) -> Weights:
+def episode_weights(episodes: Sequence[Episode], config: Config, shape: Shape) -> Weights:
     """Up to 1 for each of the best episodes, and 0 for the others."""
-    best = 1.0 * best_episodes(episodes)
-    if not config.steady:
+    best = 1.0 * best_episodes(episodes, shape)
+    if not config.prefer_smooth:
         return best
     weights = best / (1 + (jitter(episodes) / JITTER) ** 4)
     lacking = max(ENOUGH - weights.sum(), 0)
@@ -56,19 +55,15 @@ def episode_weights(episodes: Sequence[Episode], config: Config) -> Weights:
 def step_probabilities(episodes: Sequence[Episode], weights: Weights, config: Config) -> Weights:
     """`emphasis` of all samples are shared out by weight, and the rest evenly over the steps."""
     lengths = np.array([len(episode) for episode in episodes])
-    if config.ranked:
-        returns = _returns(episodes)
-        weights = weights * np.searchsorted(np.sort(returns[weights > 0]), returns, side="right")
     even = 1 / lengths.sum()
     weighted = weights / (weights.sum() or 1) / lengths
     return (1 - config.emphasis) * even + config.emphasis * weighted + 1e-30
 
 
-def split(episodes: Sequence[Episode], config: Config) -> tuple[Split, Split]:
+def split(episodes: Sequence[Episode], config: Config, shape: Shape) -> tuple[Split, Split]:
     """Training and held-out episodes, whole, since neighbouring steps are nearly the same."""
-    # Sorted, so that the order in which datasets were added changes nothing.
-    episodes = sorted(episodes, key=lambda each: (each.total, each.observations[-1].tolist(), each.actions.tobytes()))
-    weights = episode_weights(episodes, config)
+    episodes = sorted(episodes, key=Episode.sort_key)
+    weights = episode_weights(episodes, config, shape)
     usable = np.flatnonzero((weights > 0) | (config.episodes == "all"))
     held_out, kept = np.split(np.random.default_rng(0).permutation(usable), [int(config.holdout * len(usable))])
 

@@ -23,13 +23,22 @@ class Steps(NamedTuple):
         return type(self)(*(part.to(device) for part in self))
 
 
-def windows_at(steps: Steps, ends: Int[Tensor, " batch"], context: int) -> tuple[Steps, Int[Tensor, "batch context"]]:
-    """The windows that end at `ends`, and their places in `steps`.
+class Batch(NamedTuple):
+    window: Steps
+    actions: Float[Tensor, "batch context chunk action"]
+    mask: Bool[Tensor, "batch context chunk"]  # false on padding and past an episode's end
+    speed: Float[Tensor, "batch 1"]  # at which the actions are replayed: 1 is as recorded
+
+
+def windows_at(
+    steps: Steps, ends: Int[Tensor, " batch"], context: int, history: Int[Tensor, " batch"] | None = None
+) -> tuple[Steps, Int[Tensor, "batch context"]]:
+    """The windows that end at `ends`, and their places in `steps`. `history` limits the earlier steps in each.
 
     A window never reaches into the episode before. A short one is padded on the right with its last
     step, where causal attention cannot see the padding.
     """
-    starts = ends - steps.time[ends].clamp(max=context - 1)
+    starts = ends - steps.time[ends].clamp(max=context - 1 if history is None else history)  # type: ignore[arg-type]
     places = torch.minimum(starts[:, None] + torch.arange(context, device=ends.device), ends[:, None])
     return Steps(*(part[places] for part in steps)), places
 
@@ -39,44 +48,67 @@ def real_steps(window: Steps) -> Bool[Tensor, "batch context"]:
     return window.time - window.time[:, :1] == torch.arange(window.time.shape[1], device=window.time.device)
 
 
+def last_step(values: Tensor, window: Steps) -> Tensor:
+    """Of values shaped (batch, context, ...), those of each window's last real step, shaped (batch, 1, ...)."""
+    last = window.time[:, -1] - window.time[:, 0]
+    return values[torch.arange(len(last), device=last.device), last][:, None]
+
+
 def action_vectors(actions: np.ndarray, choices: int) -> Float[np.ndarray, "step action"]:
     """Discrete actions, of which there are `choices`, become one-hot."""
     return np.eye(choices, dtype=np.float32)[actions] if choices else actions
 
 
-class Batch(NamedTuple):
-    window: Steps
-    actions: Float[Tensor, "batch context chunk action"]
-    mask: Bool[Tensor, "batch context chunk"]  # false on padding and past an episode's end
-
-
 class Buffer:
     """Episodes laid end to end on a device, so that a batch is sampled without the host."""
 
-    def __init__(self, episodes: Sequence[Episode], weights: np.ndarray, choices: int, device: torch.device) -> None:
+    def __init__(
+        self,
+        episodes: Sequence[Episode],
+        probabilities: Float[np.ndarray, " episode"],
+        choices: int,
+        device: torch.device,
+    ) -> None:
         def joined(parts: list[np.ndarray], dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.as_tensor(np.concatenate(parts), dtype=dtype, device=device)
 
+        lengths = [len(episode) for episode in episodes]
+        time = joined([np.arange(length) for length in lengths], torch.long)
         self.device = device
         self.actions = joined([action_vectors(episode.actions, choices) for episode in episodes])
-        time = joined([np.arange(len(episode)) for episode in episodes], torch.long)
         self.steps = Steps(
             observation=joined([episode.observations for episode in episodes]),
             previous=self.actions.roll(1, 0) * (time > 0)[:, None],
             return_to_go=joined([episode.rewards[::-1].cumsum()[::-1] for episode in episodes]),
             time=time,
         )
-        lengths = [len(episode) for episode in episodes]
-        self.left = joined([np.arange(length, 0, -1) for length in lengths], torch.long)
-        probabilities = np.repeat(weights, lengths).cumsum()
-        self.cumulative = torch.as_tensor(probabilities / probabilities[-1], device=device)
+        self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
+        cumulative = np.repeat(probabilities, lengths).cumsum()
+        self.cumulative = torch.as_tensor(cumulative / cumulative[-1], device=device)
 
-    def at(self, quantiles: Float[Tensor, " batch"], context: int, chunk: int) -> Batch:
-        ends = torch.searchsorted(self.cumulative, quantiles)
-        window, places = windows_at(self.steps, ends, context)
-        ahead = torch.arange(chunk, device=ends.device)
-        mask = real_steps(window)[..., None] & (ahead < self.left[places][..., None])
-        return Batch(window, self.actions[places[..., None] + ahead * mask], mask)
+    def sample(self, count: int) -> Int[Tensor, " count"]:
+        """Places, each as likely as its episode's probability says."""
+        return torch.searchsorted(self.cumulative, torch.rand(count, dtype=torch.float64, device=self.device))
 
-    def sample(self, size: int, context: int, chunk: int) -> Batch:
-        return self.at(torch.rand(size, dtype=torch.float64, device=self.device), context, chunk)
+    def spread(self, count: int) -> Int[Tensor, " count"]:
+        """Like `sample`, but evenly and with no randomness."""
+        quantiles = (torch.arange(count, dtype=torch.float64, device=self.device) + 0.5) / count
+        return torch.searchsorted(self.cumulative, quantiles)
+
+    def batch(
+        self,
+        ends: Int[Tensor, " batch"],
+        context: int,
+        chunk: int,
+        speed: Float[Tensor, "batch 1"] | None = None,
+        history: Int[Tensor, " batch"] | None = None,
+    ) -> Batch:
+        """Each step's chunk holds the actions `speed` steps apart, interpolated between the recorded ones."""
+        window, places = windows_at(self.steps, ends, context, history)
+        speed = torch.ones(len(ends), 1, device=self.device) if speed is None else speed
+        ahead = speed[..., None] * torch.arange(chunk, device=self.device)
+        last = self.steps_after[places][..., None]
+        mask = real_steps(window)[..., None] & (ahead < last + 1)
+        before = self.actions[places[..., None] + ahead.floor().long().minimum(last)]
+        after = self.actions[places[..., None] + ahead.ceil().long().minimum(last)]
+        return Batch(window, before.lerp(after, ahead.frac()[..., None]), mask, speed)
