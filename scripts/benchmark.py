@@ -90,7 +90,10 @@ def training_step(data: dt.Dataset, preset: str) -> None:
 
     def plain_step(step: int) -> float:
         *window, actions = (part.to(device) for part in next(batches))
-        loss = plain.loss(Batch(Steps(*window), actions[:, :, None], torch.ones_like(window[3][..., None]).bool()))
+        mask = torch.ones_like(window[3][..., None]).bool()
+        loss, _ = plain.losses(
+            Batch(Steps(*window), actions[:, :, None], mask, torch.ones(len(mask), 1, device=device))
+        )
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(plain.parameters(), config.clip)

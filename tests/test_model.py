@@ -12,10 +12,9 @@ from torch.distributions import Categorical, Independent, MixtureSameFamily, Nor
 
 import dtkit as dt
 from dtkit.method.config import PRESETS
-from dtkit.method.heads import Mixture
+from dtkit.method.heads import Flow, Mixture
 from dtkit.method.optimiser import learning_rate
-from dtkit.method.windows import Batch, Buffer, Steps, windows_at
-from dtkit.training import settle
+from dtkit.method.windows import Buffer, Steps, windows_at
 
 CONTEXT = 4
 CPU = torch.device("cpu")
@@ -25,7 +24,9 @@ def charged(dense, success, step, observation, action):
     return dense - 0.1 * np.sum(action) + observation[0] + 0.01 * step
 
 
-@pytest.fixture(scope="module", params=itertools.product(["joint", "separate"], ["gmm", "gaussian", "mse", None]))
+@pytest.fixture(
+    scope="module", params=itertools.product(["joint", "separate"], ["flow", "gmm", "gaussian", "mse", None])
+)
 def policy(request, lift):
     tokens, head = request.param
     rng = np.random.default_rng(0)
@@ -36,7 +37,7 @@ def policy(request, lift):
 
 def buffer(policy):
     episodes = dt.evaluate(policy, episodes=2, horizon=7).episodes
-    return Buffer(episodes, np.ones(2), policy.model.features.shape.choices, CPU)
+    return Buffer(episodes, np.ones(2), policy.model.shape.choices, CPU)
 
 
 def scrambled(window, first):
@@ -48,26 +49,28 @@ def scrambled(window, first):
 
 def test_the_future_changes_nothing_and_the_past_does(policy):
     window, _ = windows_at(buffer(policy).steps, torch.tensor([5]), CONTEXT)
-    before = policy.model(window)
+    before = policy.model.read(window)
     for first in range(1, CONTEXT):
-        assert torch.equal(policy.model(scrambled(window, first))[:, :first], before[:, :first])
+        assert torch.equal(policy.model.read(scrambled(window, first))[:, :first], before[:, :first])
     window.observation[:, 0] += 1
-    assert not torch.equal(policy.model(window)[:, -1], before[:, -1])
+    assert not torch.equal(policy.model.read(window)[:, -1], before[:, -1])
 
 
 def test_padding_changes_neither_action_nor_loss(policy):
-    batch = buffer(policy).at(torch.tensor([0.1], dtype=torch.float64), CONTEXT, 3)
+    batch = buffer(policy).batch(torch.tensor([1]), CONTEXT, 3)
     assert batch.mask[0, :, 0].tolist() == [True, True, False, False]
-    other = Batch(scrambled(batch.window, 2), torch.where(batch.mask[..., None], batch.actions, 0.3), batch.mask)
+    other = batch._replace(window=scrambled(batch.window, 2))
+    other = other._replace(actions=torch.where(batch.mask[..., None], batch.actions, 0.3))
     assert torch.equal(policy.model.act(other.window), policy.model.act(batch.window))
-    assert policy.model.loss(other) == policy.model.loss(batch)
+    losses = [(torch.manual_seed(0), policy.model.losses(each))[1] for each in (batch, other)]
+    assert losses[0] == losses[1]
 
 
 def test_a_rollout_sees_what_training_would(policy, monkeypatch):
     seen, act = [], policy.model.act
-    monkeypatch.setattr(policy.model, "act", lambda window: seen.append(window) or act(window))
+    monkeypatch.setattr(policy.model, "act", lambda window, *noise: seen.append(window) or act(window, *noise))
     episode = dt.evaluate(policy, 5.0, episodes=1, horizon=8).episodes[0]
-    steps = Buffer([episode], np.ones(1), policy.model.features.shape.choices, CPU).steps
+    steps = Buffer([episode], np.ones(1), policy.model.shape.choices, CPU).steps
     steps = steps._replace(return_to_go=steps.return_to_go + 5.0 - episode.total)
     assert len(seen) == 4
     for turn, window in enumerate(seen):
@@ -78,7 +81,8 @@ def test_a_rollout_sees_what_training_would(policy, monkeypatch):
 def test_windows_and_chunks_stay_inside_their_episode(lengths, context, chunk):
     marks = [np.full((length, 1), index + 1.0) for index, length in enumerate(lengths)]
     data = dt.Dataset.from_arrays(marks, marks, [np.ones(length) for length in lengths])
-    window, actions, mask = Buffer(data, np.ones(len(data)), 0, CPU).sample(64, context, chunk)
+    steps = Buffer(data, np.ones(len(data)), 0, CPU)
+    window, actions, mask, _ = steps.batch(steps.sample(64), context, chunk)
     mark = window.observation[:, :1]
     assert (window.observation == mark).all() and (actions == mark[..., None]).all()
     assert torch.equal(window.previous, mark * (window.time > 0)[..., None])
@@ -115,18 +119,58 @@ def test_every_preset_trains_and_acts(lift, preset):
 
 @pytest.mark.parametrize(
     "changes",
-    [{"steps": 0}, {"steps": 1.5}, {"head": "flow"}, {"width": 30}, {"chunk": 2, "execute": 3}, {"dropout": np.nan}],
+    [
+        {"steps": 0},
+        {"steps": 1.5},
+        {"head": "diffusion"},
+        {"width": 30},
+        {"chunk": 2, "execute": 3},
+        {"dropout": np.nan},
+    ],
 )
 def test_bad_configs_are_refused_by_name(changes):
     with pytest.raises(dt.DtkitError, match=next(iter(changes))):
         dt.Config(**changes)
 
 
-@pytest.mark.parametrize(
-    ("size", "wanted"), [(200, 6000), (2400, 6000), (4000, 10_000), (6400, 16_000), (9000, 16_000)]
-)
-def test_the_default_and_its_baselines_train_longer_on_more_data(size, wanted):
-    rows = np.zeros((1, 100, 1))
-    data = dt.Dataset.from_arrays(rows, rows, rows[..., 0], success=[True])[[0] * size]
-    assert {settle(dt.Config.preset(name), data).steps for name in ("default", "bc", "filtered-bc")} == {wanted}
-    assert settle(dt.Config(steps=7), data).steps == 7
+def test_a_temperature_of_1_samples_by_episode_and_0_does_not(policy):
+    def actions(episodes, **options):
+        return [each.actions for each in dt.evaluate(policy, episodes=episodes, horizon=8, **options).episodes]
+
+    if not hasattr(policy.model.head, "sample"):
+        with pytest.raises(dt.DtkitError, match="cannot sample"):
+            actions(1, temperature=1)
+        return
+    (alone,), (in_a_batch, *_) = actions(1, temperature=1), actions(3, temperature=1)
+    np.testing.assert_allclose(alone, in_a_batch, atol=1e-3)
+    assert not np.allclose(alone, actions(1)[0], atol=1e-2)
+    np.testing.assert_array_equal(actions(1, temperature=0), actions(1))
+
+
+def test_a_mixture_samples_its_own_distribution():
+    torch.manual_seed(0)
+    head, hidden = Mixture(small(chunk=1), 1, 3), 5 * torch.randn(16).expand(20_000, -1)
+    log_weight, mean, log_deviation = (part[0].flatten() for part in head(hidden))
+    mixture = MixtureSameFamily(Categorical(logits=log_weight), Normal(mean, log_deviation.exp()))
+    quantiles = mixture.cdf(head.sample(hidden, torch.randn(20_000, head.noise_size), 1).flatten())
+    torch.testing.assert_close(quantiles.sort().values, torch.linspace(0, 1, 20_000), atol=0.02, rtol=0)
+
+
+def test_a_flow_learns_both_modes_and_not_their_mean():
+    torch.manual_seed(0)
+    head, hidden = Flow(small(chunk=1), 1), torch.zeros(256, 16)
+    optimiser = torch.optim.Adam(head.parameters(), 3e-3)
+    for _ in range(300):
+        optimiser.zero_grad()
+        head.loss(hidden, torch.randn(256, 1, 1).sign(), torch.ones(256, 1)).mean().backward()
+        optimiser.step()
+    samples = head.sample(hidden, torch.randn(256, 1), 1)
+    assert (samples.abs() > 0.7).float().mean() > 0.8 and 0.3 < (samples > 0).float().mean() < 0.7
+
+
+@given(st.floats(0.5, 2))
+def test_a_warped_chunk_is_the_same_path_at_another_speed(speed):
+    ramp = np.arange(40.0)[:, None]
+    steps = Buffer(dt.Dataset.from_arrays([ramp], [ramp], [ramp]), np.ones(1), 0, CPU)
+    batch = steps.batch(torch.tensor([3]), 1, 10, torch.tensor([[speed]]))
+    torch.testing.assert_close(batch.actions.flatten(), 3 + speed * torch.arange(10.0))

@@ -7,7 +7,7 @@ from dataclasses import replace
 import h5py
 import numpy as np
 import pytest
-from helpers import arrays_of, assert_same, small, write_demos
+from helpers import arrays_of, assert_same, python, small, write_demos
 from scipy.stats import spearmanr
 
 import dtkit as dt
@@ -92,6 +92,7 @@ def test_human_pusht_answers(reference):
     assert (len(data), sum(lengths), lengths[:5]) == (206, 25_650, [161, 118, 141, 159, 159])
     best = np.array([0.95 * each.dense[:-1].max() for each in data])
     assert (best.min(), best.max()) == pytest.approx((0.77, 0.90), abs=0.01)
+    assert not any(each.success for each in data)
     assert spearmanr(lengths, data.returns).statistic > 0.5
     assert spearmanr(lengths, dt.relabel(data, data.spec.default_rule).returns).statistic < -0.5
 
@@ -111,3 +112,9 @@ def test_absolute_actions_are_refused_as_deltas_and_read_once_the_file_says_so(r
 
 def test_the_horizon_covers_slow_demonstrations(reference):
     assert dt.train(dt.load(reference / "robomimic" / "lift_raw_demo.hdf5"), small(steps=1)).horizon == 499
+
+
+def test_pusht_is_rebuilt_alike_in_every_process(reference):
+    store = reference / "pusht" / "pusht_cchi_v7_replay.zarr"
+    elsewhere = python("-c", f"import dtkit; print(dtkit.load({str(store)!r}, task='pusht').fingerprint)")
+    assert elsewhere.stdout.strip() == dt.load(store, task="pusht").fingerprint

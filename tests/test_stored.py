@@ -46,7 +46,7 @@ def test_an_unfinished_run_of_format_2_goes_on_with_its_own_config_and_can_be_fi
     data, stopped = dt.load(STORED / "1" / "dataset.hdf5"), dt.load_policy(run)
     finished = dt.train(data, stopped.config, run)
     assert (stopped.step, finished.step, finished.log[:1]) == (1, 30, stopped.log)
-    sizes = {"layers": 1, "width": 4, "heads": 1, "modes": 2}
+    sizes = {"heads": 1, "modes": 2}
     assert dt.train(data, dt.Config(steps=2, **sizes), init=run).config.head == "gmm"
 
 

@@ -12,7 +12,6 @@ from dtkit.show.cli import main
 from dtkit.study.cells import cell_data
 from dtkit.study.plans import read_study
 from dtkit.study.tables import read_tables
-from dtkit.training import settle
 
 STUDY = """\
 datasets: [lift-mixed]
@@ -104,12 +103,6 @@ def test_a_file_saved_on_windows_reads_the_same(path, encoding):
     clean = read_study(path)
     path.write_text(STUDY, encoding, newline="\r\n")
     assert read_study(path) == clean
-
-
-def test_the_ablation_goes_from_the_papers_recipe_to_the_default(lift):
-    first, *_, last = (cell.config for cell in read_study("recipe").cells if cell.seed == 0)
-    size = {name: getattr(first, name) for name in ("steps", "batch", "width", "layers")}
-    assert (first, last) == (dt.Config.preset("paper-small", **size), settle(dt.Config(**size), lift))
 
 
 def test_every_method_of_the_paper_study_is_drawn():

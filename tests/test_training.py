@@ -147,9 +147,9 @@ def test_a_target_out_of_reach_acts_like_the_best_reachable_one():
     """From the state at 1 the data never earns more than 2, though elsewhere it earns 10 by another action."""
     rows = [(state, state + bonus) for state in (1.0, 9.0) for bonus in np.linspace(0, 1, 20)]
     arrays = [[[[state]] for state, _ in rows], [[[won - state]] for state, won in rows], [[won] for _, won in rows]]
-    policy = dt.train(dt.Dataset.from_arrays(*arrays, success=[True] * 40), small(steps=300, holdout=0))
-    actions = [(policy.reset(target), policy.act([1.0]))[1] for target in (1, 8, 10)]
-    assert actions[0] != actions[1] == actions[2]
+    policy = dt.train(dt.Dataset.from_arrays(*arrays, success=[True] * 40), small(steps=300, holdout=0, chunk=1))
+    actions = [(policy.reset(target), policy.act([1.0]))[1] for target in (1, 6, 8)]
+    assert actions[0] < actions[1] == actions[2]
 
 
 def test_an_interrupted_run_is_usable_and_resumes_to_the_same_weights(toy, tmp_path, monkeypatch):

@@ -71,11 +71,14 @@ class Conditioning(nn.Module):
         self.return_scale.fit(to_go)
         self.pace_scale.fit(self._raw_pace(steps, 1.0)[winning])
 
+    def _shortfall(self, steps: Steps) -> Float[Tensor, " *steps"]:
+        return self.best - steps.return_to_go - self.step_cost * steps.time
+
     def _raw_pace(self, steps: Steps, speed: Tensor | float) -> Pace:
         if not self.shape.ends_at_goal:
             return steps.return_to_go / (self.shape.horizon - steps.time).clamp(min=1)
-        shortfall = self.best - steps.return_to_go - self.step_cost * steps.time
-        return -torch.log1p(shortfall.clamp(min=0) / speed / self.unit)  # twice the speed loses half as much
+        shortfall = self._shortfall(steps).clamp(min=0) / speed  # twice the speed loses half as much
+        return -torch.log1p(shortfall / self.unit)
 
     def pace(self, steps: Steps, speed: Tensor | float = 1.0) -> Pace:
         return self.pace_scale(self._raw_pace(steps, speed)).clamp(-4, 4)
@@ -83,12 +86,14 @@ class Conditioning(nn.Module):
     def aims_to_succeed(self, steps: Steps) -> Bool[Tensor, " *steps"]:
         return steps.return_to_go >= self.threshold
 
-    def within_reach(self, pace: Pace, quantiles: Float[Tensor, "*steps quantile"]) -> Pace:
+    def within_reach(self, steps: Steps, pace: Pace, quantiles: Float[Tensor, "*steps quantile"]) -> Pace:
         """For rollouts. Asked for a pace that the data never shows from a state, a model skips ahead or stalls."""
         if self.config.condition == "capped-pace":
             return torch.minimum(pace, quantiles[..., 0])
         low, median, high = quantiles.unbind(-1)
-        return (median + GAIN * (pace - median)).clamp(low, high)
+        held = (median + GAIN * (pace - median)).clamp(low, high)
+        is_lost = self._shortfall(steps) < 0  # once the target cannot be met, haste only costs precision
+        return torch.where(is_lost, median, held)
 
     def forward(self, steps: Steps, pace: Pace, quantiles: Tensor | None) -> Float[Tensor, "*steps size"]:
         if not self.uses_pace:

@@ -41,6 +41,7 @@ class Flow(nn.Module):
     BLOCKS = 3
     EULER_STEPS = 5
     frequencies: Tensor
+    deviation: Tensor  # of all the actions together, so that they are as large as the noise
 
     def __init__(self, config: Config, actions: int) -> None:
         super().__init__()
@@ -48,6 +49,7 @@ class Flow(nn.Module):
         self.size = (config.chunk, actions)
         self.noise_size = math.prod(self.size)
         self.register_buffer("frequencies", math.pi / 2 * 2 ** torch.arange(4.0), persistent=False)
+        self.register_buffer("deviation", torch.ones(()))
         self.embed_hidden = nn.Linear(config.width, width)
         self.embed_point = nn.Linear(self.noise_size + 2 * len(self.frequencies), width)
         blocks = (nn.Sequential(nn.LayerNorm(width), two_layers(width, width, width)) for _ in range(self.BLOCKS))
@@ -64,6 +66,7 @@ class Flow(nn.Module):
             return self.out(features.float()).unflatten(-1, self.size)
 
     def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
+        actions = actions / self.deviation
         time = torch.rand(hidden.shape[:-1], device=hidden.device)
         point = torch.randn_like(actions).lerp(actions, time[..., None, None])
         time_left = (1 - time).clamp(min=1 / self.EULER_STEPS)[..., None, None]
@@ -75,7 +78,7 @@ class Flow(nn.Module):
         for step in range(self.EULER_STEPS):
             time = hidden.new_full(hidden.shape[:-1], step / self.EULER_STEPS)
             point = point + (self(hidden, point, time) - point) / (self.EULER_STEPS - step)
-        return point
+        return point * self.deviation
 
     def act(self, hidden: Hidden) -> Chunks:
         """From the likeliest noise, which is none."""

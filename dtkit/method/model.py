@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from dtkit.episodes import Episode
 from dtkit.method.conditioning import Conditioning, Pace
 from dtkit.method.config import Config
-from dtkit.method.features import Chunks, Features
+from dtkit.method.features import SAMPLES, Chunks, Features
 from dtkit.method.heads import Flow, Hidden, Noise, build_head, two_layers
 from dtkit.method.own import OwnModel, own_parts
 from dtkit.method.shape import Shape
@@ -44,6 +44,10 @@ class DecisionTransformer(nn.Module):
     def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
         self.features.fit(buffer)
         self.conditioning.fit(buffer.steps, episodes)
+        if isinstance(self.head, Flow):
+            places = buffer.spread(SAMPLES)
+            actions = self.features.scaled(buffer.actions[places, None], buffer.steps.observation[places])[:, 0]
+            self.head.deviation.copy_(actions.var(0, correction=0).mean().sqrt().clamp(min=0.01))
 
     def forward(self, window: Steps, states: Inputs, pace: Pace, quantiles: Tensor | None) -> Hidden:
         """One feature vector a step, which has seen only that step and those before."""
@@ -101,7 +105,7 @@ class DecisionTransformer(nn.Module):
         if self.value is None:
             return self(window, states, pace, None)
         quantiles = self.value(states)
-        held = self.conditioning.within_reach(pace, quantiles)
+        held = self.conditioning.within_reach(window, pace, quantiles)
         hidden = self(window, states, held, quantiles)
         if self.config.guidance:  # any excess over the cap pushes away from what a slower pace would do
             excess = (pace - held).clamp(max=1)[..., None]

@@ -10,13 +10,15 @@ from dtkit.method.config import Config
 from dtkit.method.sampling import JITTER, best_episodes, jitter
 from dtkit.method.shape import Shape, sooner_is_better
 
+STEPS_A_STEP = 120  # of training, for each step of a typical good episode: a longer task has more to learn
+STEPS_RANGE = (6000, 14_000)
+
 RECIPE: dict[str, Any] = {
-    "steps": 14_000,
     "batch": 256,
-    "weight_decay": 0.1,
+    "weight_decay": 0.3,
     "emphasis": 0.9,
     "prefer_smooth": True,
-    "observation_noise": 0.08,
+    "observation_noise": 0.06,
     "use_ranks": True,
     "context": 1,
     "condition": "advantage",
@@ -48,7 +50,9 @@ def settle(config: Config, episodes: Sequence[Episode], shape: Shape) -> Config:
     best = [episode for episode, is_best in zip(episodes, best_episodes(episodes, shape), strict=True) if is_best]
     smooth = not shape.discrete and np.percentile(jitter(best), 25) < JITTER
     values = RECIPE if smooth or (shape.ends_at_goal and not shape.discrete) else REACTIVE
-    values = values | {
+    steps = np.clip(STEPS_A_STEP * np.median([len(episode) for episode in best]), *STEPS_RANGE)
+    values = {"steps": int(steps)} | values
+    values |= {
         "condition": "advantage" if shape.ends_at_goal else "pace",
         "time_warp": bool(smooth and shape.ends_at_goal and sooner_is_better(best)),
     }

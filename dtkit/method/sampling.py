@@ -14,7 +14,8 @@ Weights = Float[np.ndarray, " episode"]
 
 # The jitter that halves an episode's weight. In robomimic's data, people have 0.02 or less and machines 0.3.
 JITTER = 0.05
-ENOUGH = 50  # smooth episodes. Fewer would be learned by heart, so shaky ones make up the number.
+# Episodes to share the emphasis. Fewer would be learned by heart, so others make up the number: shaky ones first.
+ENOUGH = 50
 
 
 class Split(NamedTuple):
@@ -53,11 +54,10 @@ def episode_weights(episodes: Sequence[Episode], config: Config, shape: Shape) -
 
 
 def step_probabilities(episodes: Sequence[Episode], weights: Weights, config: Config) -> Weights:
-    """`emphasis` of all samples are shared out by weight, and the rest evenly over the steps."""
+    """Up to `emphasis` of all samples are shared out by weight, and the rest evenly over the steps."""
     lengths = np.array([len(episode) for episode in episodes])
-    even = 1 / lengths.sum()
-    weighted = weights / (weights.sum() or 1) / lengths
-    return (1 - config.emphasis) * even + config.emphasis * weighted + 1e-30
+    shares = config.emphasis * weights / max(weights.sum(), ENOUGH)
+    return (1 - shares.sum()) / lengths.sum() + shares / lengths + 1e-30
 
 
 def split(episodes: Sequence[Episode], config: Config, shape: Shape) -> tuple[Split, Split]:

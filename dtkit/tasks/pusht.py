@@ -7,9 +7,10 @@ over the 0.95 that counts as success.
 
 import os
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import shapely
 from gymnasium.spaces import Box
 
 from dtkit.episodes import Episode, Rows, Scene, Vector
@@ -24,10 +25,24 @@ if TYPE_CHECKING:
 
 SIZE = 512
 SUBSTEPS = 10
+TEE = np.array([-60, 60, 60 + 30j, 15 + 30j, 15 + 120j, -15 + 120j, -15 + 30j, -60 + 30j])  # corners, as x + iy
+
+
+def outline(x: float, y: float, angle: float) -> shapely.Polygon:
+    corners = complex(x, y) + TEE * np.exp(1j * angle)
+    return shapely.polygons(corners.view(float).reshape(-1, 2))
+
+
+GOAL = outline(256, 256, np.pi / 4)
+
+
+def coverage(x: float, y: float, angle: float) -> float:
+    """gym-pusht's own takes the block's shapes in an order that changes between processes, and its rounding with it."""
+    return outline(x, y, angle).intersection(GOAL).area / GOAL.area
 
 
 class PushTEnv(StateEnv):
-    """gym-pusht's world and starts. Its own step is slower: it measures the block even when that has not moved."""
+    """gym-pusht's world and starts, with a faster step."""
 
     def __init__(self, horizon: int) -> None:
         super().__init__(horizon)
@@ -80,7 +95,7 @@ class PushTEnv(StateEnv):
         state = self.state()
         pose = state[2:].tolist()
         if pose != self._measured[0]:
-            self._measured = pose, self.world._get_coverage()
+            self._measured = pose, coverage(*pose)
         share = self._measured[1] / self.world.success_threshold
         return Reading(state.astype(np.float32), min(share, 1.0), bool(share > 1))
 
@@ -137,7 +152,11 @@ class PushT(Task):
         if episode.final_observation is not None:
             states = np.vstack([states, episode.final_observation])
         rebuilt = self.make_env().rebuild(states.astype(float), episode.actions.astype(float))
-        return replace(rebuilt, **episode.labels | {"terminated": rebuilt.terminated, "judged": True})
+        successes = rebuilt.successes.copy()
+        if episode.final_observation is None:  # the last step is simulated, and only a recording proves a success
+            successes[-1] = episode.successes[-1]
+        labels: dict[str, Any] = episode.labels | {"terminated": bool(successes[-1]), "judged": True}
+        return replace(rebuilt, successes=successes, **labels)
 
     def conform(self, episode: Episode, where: str) -> Episode:
         """Rewards that are the coverage, with or without the 0.95, give way to the exact ones."""

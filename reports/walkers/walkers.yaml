@@ -1,10 +1,10 @@
 datasets: [hopper-mixed, walker2d-mixed]
-curve_episodes: 20
+seeds: [10]
+curve_episodes: 10
 methods:
   Default: {sweep: true}
-  BC: {preset: bc}
 views:
-  Hopper: &hopper {dataset: hopper-mixed, methods: [Default, BC]}
+  Hopper: &hopper {dataset: hopper-mixed, methods: [Default]}
   Steering Hopper: {<<: *hopper, kind: sweep}
   Walker2d: &walker {<<: *hopper, dataset: walker2d-mixed}
   Steering Walker2d: {<<: *walker, kind: sweep}
