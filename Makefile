@@ -1,6 +1,8 @@
 # Every target builds .venv/ on first use. Paths stay relative, so the checkout's may hold spaces.
 PYTHON := .venv/bin/python
 CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
+# Software OpenGL for video, and robosuite's evdev, which pip cannot compile when the path holds a space.
+LINUX_ONLY := mesalib libegl libgl libglib evdev
 
 .PHONY: report lab test test-all test-slow
 
@@ -25,6 +27,10 @@ test-slow: .venv/.installed-all
 $(PYTHON):
 ifneq ($(CONDA),)
 	CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$(CONDA)" env create --quiet --prefix "$$PWD/.venv" --file environment.yml
+ifeq ($(shell uname),Linux)
+	"$(CONDA)" install --quiet --yes --prefix "$$PWD/.venv" --override-channels --channel conda-forge $(LINUX_ONLY) \
+		|| { rm -rf .venv; exit 1; }
+endif
 else
 	@python=$$(command -v python3.11 || command -v python3.12 || command -v python3); \
 	"$$python" -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 13))' \

@@ -1,4 +1,4 @@
-# Python and software OpenGL. Python packages are declared in pyproject.toml.
+# Python, on any system. Python packages are declared in pyproject.toml, and the Makefile adds what Linux needs.
 name: dtkit
 channels:
   - conda-forge
@@ -6,8 +6,3 @@ channels:
 dependencies:
   - python=3.11
   - pip
-  - mesalib
-  - libegl
-  - libgl
-  - libglib
-  - evdev  # robosuite needs it, and pip cannot compile it here when the path holds a space

@@ -12,6 +12,10 @@ class NoVideo(DtkitError):
     """This machine or this episode cannot be rendered. Everything else still works."""
 
 
+class NoDownload(DtkitError):
+    """A dataset's host could not be reached, or did not give the file."""
+
+
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise DtkitError(f"Unknown {what} {value!r}. Choose from: {', '.join(map(str, choices))}.")

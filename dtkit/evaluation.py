@@ -12,10 +12,10 @@ import torch
 from jaxtyping import Float
 
 from dtkit.data.dataset import Dataset, relabel
+from dtkit.devices import seeded
 from dtkit.episodes import Running, Vector
 from dtkit.errors import DtkitError
 from dtkit.intervals import Interval, mean_interval, rate_interval
-from dtkit.method.optimiser import seed_generator
 from dtkit.policy import Policy
 from dtkit.rollouts import Actor, episode_seeds, roll_out
 from dtkit.tasks import find_task
@@ -142,8 +142,7 @@ def _episodes(
 
     horizon = policy.horizon if horizon is None else horizon
     device = policy.model.norm.weight.device
-    with _sharing_cores(policy), torch.random.fork_rng(devices=[device] if device.type == "cuda" else []):
-        seed_generator(device, seeds[0] // 2**32)  # for a user's head that samples
+    with _sharing_cores(policy), seeded(device, seeds[0] // 2**32):  # for a user's head that samples
         return Dataset(roll_out(policy.spec, actor_for, each_seed, horizon=horizon, **options), policy.spec)
 
 

@@ -11,8 +11,9 @@ def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {name: version(name) for name in packages}
 
 
-def describe_machine() -> str:
-    import torch
+def describe_machine(device: str | None = None) -> str:
+    from dtkit.devices import choose_device, device_name  # torch takes a second to import
 
-    gpu = torch.cuda.get_device_name() if torch.cuda.is_available() else "no GPU"
+    chosen = choose_device(device)
+    gpu = "no GPU" if chosen.type == "cpu" else device_name(chosen)
     return f"{loky.cpu_count()} {platform.machine()} cores, {gpu}"

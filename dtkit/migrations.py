@@ -38,7 +38,8 @@ def _to_3(stored: Stored) -> None:
         config["guidance"] = 0.0  # it had no effect
     config["prefer_smooth"] = config.pop("steady")
     del config["ranked"], config["pace_noise"]  # they shaped training alone
-    config |= {"observation_noise": 0.0, "time_warp": False, "use_ranks": False, "temperature": 0.0}
+    config |= {"observation_noise": 0.0, "time_warp": False, "use_ranks": False}
+    config |= {"mirror": False, "squash": False, "temperature": 0.0}
 
 
 def weight_name(stored: str) -> str:

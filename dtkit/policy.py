@@ -88,10 +88,11 @@ class Policy:
         return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
 
     def actor(self, targets: Sequence[float], seeds: Sequence[int | None], temperature: float | None) -> Actor:
-        temperature = self.config.temperature if temperature is None else temperature
+        can_sample = hasattr(self.model.head, "sample")
+        temperature = self.config.temperature * can_sample if temperature is None else temperature
         if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
             raise DtkitError(f"A temperature is a number from 0 up, not {temperature!r}.")
-        if temperature > 0 and not hasattr(self.model.head, "sample"):
+        if temperature > 0 and not can_sample:
             raise DtkitError("This policy's head cannot sample. Use a temperature of 0, or a flow, gmm or gaussian.")
         return Actor(self.model, self.rule, targets, seeds, float(temperature))
 

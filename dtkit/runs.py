@@ -13,6 +13,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
+from dtkit.devices import choose_device, seeded
 from dtkit.errors import DtkitError
 from dtkit.files import PathLike, atomic, sole_writer, write_text
 from dtkit.machine import versions
@@ -42,13 +43,6 @@ class Record(pydantic.BaseModel):
     default_target: float
     returns: list[float]
     successes: list[bool]
-
-
-def choose_device(device: str | None) -> torch.device:
-    try:
-        return torch.zeros((), device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
-    except (RuntimeError, AssertionError) as error:
-        raise DtkitError(f"The device {device!r} cannot be used: {error}. Leave it out, or use 'cpu'.") from error
 
 
 def read_json(run: Path) -> dict[str, Any]:
@@ -94,6 +88,12 @@ def claim(run: Path, identity: dict[str, Any], details: dict[str, Any]) -> Itera
                 raise DtkitError(f"{run} holds files that are not a run. Choose a new or empty folder.")
             write_text(run / RECORD, json.dumps({"format": FORMAT, **identity, "versions": versions(), **details}))
         yield
+
+
+def note_device(run: Path, device: str, precision: str) -> None:
+    """Of the latest steps: a run may be resumed on another machine."""
+    stored = json.loads((run / RECORD).read_bytes())
+    write_text(run / RECORD, json.dumps(stored | {"device": device, "precision": precision}))
 
 
 def save_checkpoint(policy: Policy, optimiser: dict[str, Tensor]) -> None:
@@ -158,8 +158,7 @@ def load_policy(
     if own_name != (None if model is None else name_of(model)):
         raise DtkitError(f"{run} was trained with model={own_name}. Pass the same: load_policy(run, model={own_name}).")
 
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(record.config.seed)  # for what a user's model makes but does not store
+    with seeded(torch.device("cpu"), record.config.seed):  # for what a user's model makes but does not store
         network = DecisionTransformer(record.config, record.shape, model)
     progress = load_weights(network, run)
     if "outputs" in progress and not np.allclose(own.outputs(network), progress["outputs"], rtol=1e-3, atol=1e-3):

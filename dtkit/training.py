@@ -14,6 +14,7 @@ import torch
 
 from dtkit import runs
 from dtkit.data.dataset import Dataset, with_reward
+from dtkit.devices import choose_device, device_name, seeded
 from dtkit.errors import DtkitError, check_count
 from dtkit.evaluation import score
 from dtkit.files import PathLike, cache_folder, digest
@@ -21,7 +22,7 @@ from dtkit.machine import versions
 from dtkit.method import own, recipe
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
-from dtkit.method.optimiser import Optimiser, seed_generator
+from dtkit.method.optimiser import Optimiser
 from dtkit.method.sampling import split
 from dtkit.method.shape import Shape, measure_shape
 from dtkit.method.windows import Buffer
@@ -77,8 +78,7 @@ def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> 
 @torch.no_grad()
 def held_out_loss(model: DecisionTransformer, buffer: Buffer) -> float:
     """The training loss on other episodes, with the same augmentation at every call."""
-    with torch.random.fork_rng(devices=[buffer.device] if buffer.device.type == "cuda" else []):
-        seed_generator(buffer.device, 0)
+    with seeded(buffer.device, 0):
         batch = model.augmented_batch(buffer, buffer.spread(HELD_OUT_WINDOWS))
         return float(model.eval().losses(batch)[0])
 
@@ -140,7 +140,7 @@ def train(
     assert data.rule is not None
     if isinstance(data.rule, Named):
         raise data.rule.missing()
-    place = runs.choose_device(device)
+    place = choose_device(device)
     shape = shape_of(data)
 
     first_run = None if init is None else Path(init.run if isinstance(init, Policy) else init).expanduser()
@@ -150,8 +150,7 @@ def train(
         shape = shape.following(first.shape)
     config = recipe.settle(config or Config(), data, shape)
 
-    with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
-        torch.default_generator.manual_seed(config.seed)
+    with seeded(place, config.seed):
         network = DecisionTransformer(config, shape, model)
         identity: dict[str, Any] = {
             "config": asdict(config),
@@ -239,6 +238,7 @@ def _fit(
         optimiser.restore(runs.read_checkpoint(policy.run, "optimiser")[0])
     else:
         runs.save_checkpoint(policy, {})
+    runs.note_device(policy.run, device_name(optimiser.device), "bfloat16" if optimiser.bf16 else "float32")
     stored = runs.read_json(policy.run).get("monitoring")
     monitoring = Monitoring(**stored) if stored else Monitoring(0, 0, None)
     monitored = _evenly(steps, monitoring.evaluations)

@@ -4,7 +4,7 @@ import os
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
@@ -43,15 +43,15 @@ class Pool:
     def submit(self, worker: int, function: Callable[..., Any], *arguments: Any) -> Future:
         return self.workers[worker].submit(function, *arguments)
 
-    def run(self, function: Callable[[Job], Any], jobs: Iterable[Job]) -> Iterator[tuple[Job, Future]]:
-        """Give each job to the next idle worker, and yield it with its outcome when it ends."""
+    def run(self, functions: Sequence[Callable[[Job], Any]], jobs: Iterable[Job]) -> Iterator[tuple[Job, Future]]:
+        """Give each job to the next idle worker, and yield it with its outcome. Workers take `functions` in turn."""
         waiting = list(jobs)[::-1]
         idle = list(range(len(self.workers)))
         running: dict[Future, tuple[int, Job]] = {}
         while waiting or running:
             while waiting and idle:
                 worker, job = idle.pop(), waiting.pop()
-                running[self.submit(worker, function, job)] = worker, job
+                running[self.submit(worker, functions[worker % len(functions)], job)] = worker, job
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 worker, job = running.pop(future)
                 if isinstance(future.exception(), BrokenExecutor):

@@ -1,15 +1,17 @@
 """Speeds, each beside its plain counterpart in the same run. Use an idle machine.
 
-python scripts/benchmark.py                   # env, training, evaluation, slider and load
+python scripts/benchmark.py                   # env, training, d3rlpy, evaluation, slider and load
 python scripts/benchmark.py env training      # some of them
 python scripts/benchmark.py run               # a whole run of the paper's large model, meant for a GPU
 """
 
 import argparse
+import os
 import statistics
+import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +19,22 @@ import loky
 import mujoco
 import numpy as np
 import torch
+from eager import our_optimiser, seconds, step_times
 
 import dtkit as dt
-from dtkit import runs, training
+from dtkit.devices import choose_device
+from dtkit.files import cache_folder
 from dtkit.machine import describe_machine
-from dtkit.method.model import DecisionTransformer
-from dtkit.method.optimiser import Optimiser
-from dtkit.method.windows import Batch, Buffer, Steps
 from dtkit.sim import suite
 from dtkit.sim.controller import SUBSTEPS
 from dtkit.tasks import find_task
 from dtkit.tasks.arms.arm import OBSERVATION_KEYS
 
 SCALE = 1 / 3  # the quick budget's, so that `make report` and this share their data and policy
-
-
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
+D3RLPY = (  # and what it needs that dtkit does not
+    *("d3rlpy==2.8.1", "gym", "gym-notices", "gymnasium==1.0.0", "structlog", "colorama", "scikit-learn", "joblib"),
+    *("threadpoolctl", "dataclasses-json", "marshmallow<4", "typing-inspect", "mypy-extensions"),
+)
 
 
 def compare(label: str, ours: float, theirs: float, unit: str, note: str = "") -> None:
@@ -66,52 +63,25 @@ def env() -> None:
         compare(f"{task} step", *np.median(times, 0), "ms")
 
 
-class Windows(torch.utils.data.Dataset):
-    """The usual way: each window is sliced on the host, and a DataLoader stacks them."""
-
-    def __init__(self, buffer: Buffer, context: int) -> None:
-        self.parts, self.context = [part.cpu() for part in (*buffer.steps, buffer.actions)], context
-
-    def __len__(self) -> int:
-        return len(self.parts[0]) - self.context
-
-    def __getitem__(self, index: int) -> list[torch.Tensor]:
-        return [part[index : index + self.context] for part in self.parts]
-
-
-def training_step(data: dt.Dataset, preset: str) -> None:
-    device, config = runs.choose_device(None), training.settle(dt.Config.preset(preset), data)
-    model, plain = (DecisionTransformer(config, training.shape_of(data)) for _ in range(2))
-    ours = Optimiser(model, training.prepare(data, model, device)[0])
-    windows = Windows(training.prepare(data, plain, device)[0], config.context)
-    sampler = torch.utils.data.RandomSampler(windows, replacement=True, num_samples=10**9)
-    batches = iter(torch.utils.data.DataLoader(windows, config.batch, sampler=sampler))
-    optimiser = torch.optim.AdamW(plain.parameters(), config.learning_rate, weight_decay=config.weight_decay)
-
-    def plain_step(step: int) -> float:
-        *window, actions = (part.to(device) for part in next(batches))
-        mask = torch.ones_like(window[3][..., None]).bool()
-        loss, _ = plain.losses(
-            Batch(Steps(*window), actions[:, :, None], mask, torch.ones(len(mask), 1, device=device))
-        )
-        optimiser.zero_grad()
-        loss.backward()
-        torch.nn.utils.clip_grad_norm_(plain.parameters(), config.clip)
-        optimiser.step()
-        return loss.item()
-
-    steps = 200 if device.type == "cuda" else 4
-
-    def timed(take: Callable[[int], object]) -> float:
-        return 1000 * seconds(lambda: [take(step) for step in range(steps)]) / steps
-
-    times = [[timed(ours.step), timed(plain_step)] for _ in range(6)]
-    compare(f"{preset} training step on {device.type}", *np.median(times[1:], 0), "ms")
-
-
 def training_steps() -> None:
-    for preset in ("paper-small", "paper-large"):
-        training_step(data_of("lift"), preset)
+    device = choose_device(None)
+    for preset in ("original", "paper-small", "paper-large"):
+        compare(f"{preset} training step on {device.type}", *step_times(data_of("lift"), preset, device), "ms")
+
+
+def d3rlpy() -> None:
+    """On the CPU. The first call installs it beside this environment's torch, in a folder of its own."""
+    folder, data = cache_folder() / "d3rlpy", dt.relabel(dt.load("hopper-mixed", scale=0.05), dt.Dense())
+    if not folder.exists():
+        subprocess.run([sys.executable, "-m", "pip", "install", "-q", "--no-deps", "-t", folder, *D3RLPY], check=True)
+    sizes = [str(array.shape[1]) for array in (data[0].observations, data[0].actions)]
+    command = [sys.executable, Path(__file__).with_name("time_d3rlpy.py"), *sizes]
+    ours, times = our_optimiser(data, dt.Config.preset("original"), torch.device("cpu")), []
+    for _ in range(3):
+        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(folder)}, text=True)
+        each = [1000 * seconds(lambda: ours.step(0)) for _ in range(15)]
+        times.append([np.median(each[3:]), float(printed.split()[-1])])
+    compare("original training step, against d3rlpy", *np.median(times, 0), "ms")
 
 
 def stock_episodes(run: Path, seed: int, episodes: int) -> tuple[int, float]:
@@ -199,7 +169,8 @@ def run() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"env": env, "training": training_steps, "evaluation": evaluation, "slider": slider, "load": load}
+    parts = {"env": env, "training": training_steps, "d3rlpy": d3rlpy, "evaluation": evaluation}
+    parts |= {"slider": slider, "load": load}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="part", help=", ".join([*parts, "run"]))
     chosen = parser.parse_args().parts

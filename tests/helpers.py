@@ -100,9 +100,9 @@ def write_zarr(path, episodes):
     return path
 
 
-def chase(observation):
+def chase(observation, reach=40):
     """A Push-T agent that runs into the block."""
-    return observation[:2] + (observation[2:4] - observation[:2]).clip(-40, 40)
+    return observation[:2] + (observation[2:4] - observation[:2]).clip(-reach, reach)
 
 
 def arrays_of(data, *names):

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit.demos import walkers
+from dtkit.demos.checkpoints import FOLDER
 from dtkit.tasks.task import Task
 
 steps = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=12)
@@ -127,7 +127,20 @@ def test_walker_checkpoints_improve_and_the_best_is_scarce(task):
     groups = dt.load(f"{task}-mixed", scale=0.05).table().groupby("quality", sort=False)
     assert groups["return"].mean().is_monotonic_increasing
     assert groups.steps.sum()["best"] <= groups.steps.sum().sum() / 5
-    assert sum(path.stat().st_size for path in walkers.FOLDER.iterdir()) < 1e6
+    assert sum(path.stat().st_size for path in FOLDER.iterdir()) < 2e6
+
+
+def test_states_that_stay_on_disk_are_the_same(lift, tmp_path, empty_cache, monkeypatch):
+    monkeypatch.setattr("dtkit.data.spool.IN_MEMORY", 1000)
+    path = lift.save(tmp_path / "large.hdf5")
+    for _ in ("read", "cached"):
+        loaded = dt.load(path)
+        assert_same(loaded, lift)
+        assert not loaded[0].states.flags.owndata and not loaded[0].states.flags.writeable
+    (states,) = empty_cache.rglob("*.states")
+    del loaded
+    states.write_bytes(b"cut short")
+    assert_same(dt.load(path), lift)
 
 
 @given(st.lists(st.tuples(st.integers(0, 99), st.integers(0, 99)), max_size=8))

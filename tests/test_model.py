@@ -8,13 +8,21 @@ import torch
 from helpers import small
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.distributions import Categorical, Independent, MixtureSameFamily, Normal
+from torch.distributions import (
+    Categorical,
+    Independent,
+    MixtureSameFamily,
+    Normal,
+    TanhTransform,
+    TransformedDistribution,
+)
 
 import dtkit as dt
 from dtkit.method.config import PRESETS
 from dtkit.method.heads import Flow, Mixture
 from dtkit.method.optimiser import learning_rate
 from dtkit.method.windows import Buffer, Steps, windows_at
+from dtkit.show.budgets import BUDGETS
 
 CONTEXT = 4
 CPU = torch.device("cpu")
@@ -103,6 +111,31 @@ def test_the_mixtures_loss_is_its_negative_log_likelihood():
     weight, mean, log_deviation = head(features)
     mixture = MixtureSameFamily(Categorical(logits=weight), Independent(Normal(mean, log_deviation.exp()), 2))
     torch.testing.assert_close(head.loss(features, actions, torch.ones(4, 2, dtype=bool)), -mixture.log_prob(actions))
+
+
+def test_a_squashed_mixture_is_the_tanh_of_one():
+    torch.manual_seed(0)
+    head, features, actions = Mixture(small(chunk=2, squash=True), 3, 5), torch.randn(4, 16), 0.98 * torch.rand(4, 2, 3)
+    weight, mean, log_deviation = head(features)
+    mixture = MixtureSameFamily(Categorical(logits=weight), Independent(Normal(mean, log_deviation.exp()), 2))
+    wanted = -TransformedDistribution(mixture, TanhTransform()).log_prob(actions)
+    torch.testing.assert_close(head.loss(features, actions, torch.ones(4, 2)), wanted)
+    assert head.loss(features, torch.ones(4, 2, 3), torch.ones(4, 2)).isfinite().all()
+    assert head.sample(features, 50 * torch.randn(4, head.noise_size), 1).abs().max() <= 1
+
+
+@pytest.mark.parametrize("head", ["gmm", "mse"])
+def test_the_papers_presets_sample_where_their_head_can(lift, head):
+    policy = dt.train(lift, dt.Config.preset("paper-small", steps=2, batch=4, width=16, head=head))
+    default, likeliest = (dt.evaluate(policy, episodes=1, horizon=2, temperature=each) for each in (None, 0))
+    assert np.array_equal(default.episodes[0].actions, likeliest.episodes[0].actions) == (head == "mse")
+
+
+@pytest.mark.parametrize(
+    ("preset", "changes", "steps"), [("original", {}, 100_000), ("bc", {}, 20_000), ("bc", {"steps": 5}, 5)]
+)
+def test_the_full_budget_keeps_a_presets_steps(preset, changes, steps):
+    assert BUDGETS["full"].config(preset, **changes).steps == steps
 
 
 def test_the_warm_up_is_the_papers_and_shrinks_to_fit():

@@ -1,6 +1,6 @@
 """The default recipe: what it measures, what it settles, and that it learns."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import numpy as np
 import pytest
@@ -10,13 +10,14 @@ from helpers import arrays_of, chase, small
 import dtkit as dt
 from dtkit import training
 from dtkit.data.dataset import with_reward
+from dtkit.method.mirror import find_mirror
 from dtkit.method.optimiser import Optimiser
 from dtkit.method.windows import Buffer
 
 
 @pytest.fixture(scope="module")
 def pusht():
-    return with_reward(dt.collect("pusht", chase, 20, horizon=60))
+    return with_reward(dt.collect("pusht", lambda seen: chase(seen, 15), 40, horizon=100))
 
 
 def test_the_default_learns_lift_and_follows_its_target():
@@ -48,7 +49,7 @@ def test_time_is_warped_only_where_the_return_rewards_speed(lift, rule, warped):
 
 
 def test_warping_scales_the_arms_rates_but_not_its_gripper_or_a_position(lift, pusht):
-    for data, wanted in [(lift, [True] * 6 + [False]), (pusht, [False] * 2)]:
+    for data, wanted in [(lift[:4], [True] * 6 + [False]), (pusht, [False] * 2)]:
         assert dt.train(data, small(steps=1, time_warp=True)).model.features.is_rate.tolist() == wanted
 
 
@@ -83,3 +84,28 @@ def test_weight_decay_spares_norms_and_biases(toy):
     decayed, _ = Optimiser(model, Buffer(toy, np.ones(len(toy)), 0, torch.device("cpu"))).adamw.param_groups
     names = {name for name, each in model.named_parameters() if any(each is other for other in decayed["params"])}
     assert "backbone.0.value.weight" in names and not [name for name in names if "norm" in name or "bias" in name]
+
+
+@pytest.mark.parametrize(
+    ("corners", "filled", "spread", "axis"),
+    [
+        ([0, 60, 60j], False, 0, None),
+        ([-30, 30, 90j], False, 0, 1j),
+        ([-30j, 30j, 90], False, 0, 1),
+        ([-30, 30, 90j], True, 0, None),  # the agent is not what moves it
+        ([-30, 30, 90j], False, 100, None),  # it has no one goal
+    ],
+)
+def test_episodes_are_mirrored_only_where_the_data_shows_a_symmetry(corners, filled, spread, axis):
+    rng, corners, observations = np.random.default_rng(0), np.array(corners, complex), []
+    for _ in range(30):
+        side, along = rng.integers(3, size=50), rng.uniform(size=50)
+        touch = (corners[side] * along + corners[side - 1] * (1 - along)) * (rng.uniform(size=50) if filled else 1)
+        left = np.linspace(1, 0, 50)
+        place = 200 + 200j + spread * rng.normal() + 100 * complex(*rng.normal(size=2)) * left
+        angle = 1 + rng.normal() * left
+        agent = place + touch * np.exp(1j * angle)
+        observations.append(np.column_stack([agent.real, agent.imag, place.real, place.imag, angle]))
+    data = dt.Dataset.from_arrays(observations, [each[:, :2] for each in observations], [np.zeros(50)] * 30)
+    mirror = find_mirror(data, replace(training.shape_of(data), planar=(0, 2)))
+    assert (mirror and mirror.axis) == axis

@@ -11,7 +11,9 @@ from helpers import arrays_of, assert_same, python, small, write_demos
 from scipy.stats import spearmanr
 
 import dtkit as dt
+from dtkit import training
 from dtkit.formats.d4rl import normalised_score
+from dtkit.method.mirror import find_mirror, reflected
 from dtkit.tasks import env_args
 
 
@@ -118,3 +120,16 @@ def test_pusht_is_rebuilt_alike_in_every_process(reference):
     store = reference / "pusht" / "pusht_cchi_v7_replay.zarr"
     elsewhere = python("-c", f"import dtkit; print(dtkit.load({str(store)!r}, task='pusht').fingerprint)")
     assert elsewhere.stdout.strip() == dt.load(store, task="pusht").fingerprint
+
+
+def test_a_reflected_pusht_episode_could_have_been_recorded(reference):
+    data = dt.load(reference / "pusht" / "pusht_cchi_v7_replay.zarr", task="pusht")
+    shape = training.shape_of(data)
+    mirror, env = find_mirror(data, shape), dt.make_env("pusht")
+    for episode in data[:5]:
+        image = reflected(episode, mirror, shape)
+        env.reset(options={"state": image.observations[0]})
+        for action in image.actions[:40]:
+            seen, reward, *_ = env.step(action)
+        assert np.abs(seen[:4] - image.observations[40, :4]).max() < 5
+        assert reward == pytest.approx(episode.dense[39], abs=0.05)

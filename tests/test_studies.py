@@ -111,11 +111,10 @@ def test_every_method_of_the_paper_study_is_drawn():
     assert {(cell.dataset, cell.method) for cell in study.cells} == drawn
 
 
-def test_the_paper_study_has_the_papers_budget_and_the_quick_one_its_rows():
+def test_the_paper_study_has_the_papers_budget_and_the_quick_one_its_claims():
     paper, quick = read_study("paper"), read_study("paper-quick")
     assert {(cell.config.steps, cell.horizon) for cell in paper.cells} == {(100_000, 500)}
-    assert [cell.key for cell in paper.cells if cell.seed == 0] == [cell.key for cell in quick.cells]
-    assert len(paper.cells) == 3 * len(quick.cells)
+    assert len(quick.claims) == 7 and len(quick.cells) == 3 * len({(cell.dataset, cell.method) for cell in quick.cells})
     official = {cell.dataset for cell in read_study("paper", official=True).cells}
     assert official == {"robomimic/lift-all", "robomimic/can-all"}
     with pytest.raises(dt.DtkitError, match="paper-quick"):
@@ -165,6 +164,15 @@ def test_a_study_keeps_what_the_one_that_it_extends_extends(path):
     mine, quick = read_study(path), read_study("paper-quick")
     assert [(cell.key, cell.config) for cell in mine.cells] == [(cell.key, cell.config) for cell in quick.cells]
     assert mine.views == quick.views != {} and mine.cells[0].episodes == 7
+
+
+def test_a_dataset_that_cannot_be_downloaded_fails_its_own_cells(path, empty_cache, monkeypatch):
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    path.write_text(STUDY.replace("[lift-mixed]", "[robomimic/square-ph, lift-mixed]").replace("[0, 1]", "0"))
+    assert main(["study", str(path), "--out", str(path.parent / "out"), "--device", "cpu", "--jobs", "1"]) == 1
+    offline, generated = read_tables(path.parent / "out")[1]["results"].error
+    assert "put that file at" in offline and pd.isna(generated)
 
 
 def test_a_killed_study_leaves_no_workers_or_drafts(lift, path):

@@ -12,6 +12,7 @@ import numpy as np
 
 from dtkit.data import hdf5
 from dtkit.data.arrays import check_lengths, column
+from dtkit.data.spool import spooled
 from dtkit.episodes import Episode
 from dtkit.errors import DtkitError
 from dtkit.files import atomic
@@ -111,8 +112,9 @@ def read(file: h5py.File) -> tuple[list[Episode], Task, Rule | None]:
     everything = [*keys, *PATHS.values(), "dtkit/final_observation", "states", "dtkit/final_state"]
     hdf5.check_size(hdf5.array(demo, key) for demo in data.values() for key in everything if key in demo)
 
-    episodes, edited = [], []
-    for name in names:
+    edited = []
+
+    def read_episode(name: str) -> Episode:
         labels: dict[str, Any] = hdf5.json_attribute(data[name], "dtkit") | {"masks": masks.get(name, ())}
         checksum = labels.pop("checksum", None)
         episode = _read_demo(data[name], keys, labels)
@@ -120,8 +122,9 @@ def read(file: h5py.File) -> tuple[list[Episode], Task, Rule | None]:
             episode = replace(episode, terminated=bool(task.ends_at_success and episode.successes[-1]))
         if _was_edited(episode, checksum, rule):
             edited.append(name)
-        episodes.append(episode)
+        return episode
 
+    episodes = spooled(map(read_episode, names))
     if not edited:
         return episodes, task, rule
     if task.engines:

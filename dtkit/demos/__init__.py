@@ -9,18 +9,19 @@ import filelock
 
 from dtkit.data.dataset import Dataset
 from dtkit.demos import arms, walkers
+from dtkit.demos.operators import CanOperator, LiftOperator, SquareOperator
 from dtkit.errors import DtkitError
 from dtkit.files import cache_folder
 
 # Each takes a scale.
 GENERATED: dict[str, Callable[[float], Dataset]] = {
-    "lift-mixed": partial(arms.record, arms.LIFT),
-    "can-mixed": partial(arms.record, arms.CAN),
-    "square-mixed": partial(arms.record, arms.SQUARE),
+    "lift-mixed": partial(arms.record, LiftOperator),
+    "can-mixed": partial(arms.record, CanOperator),
+    "square-mixed": partial(arms.record, SquareOperator),
     "hopper-mixed": partial(walkers.record, "hopper"),
     "walker2d-mixed": partial(walkers.record, "walker2d"),
 }
-VERSION = 2  # raise it when what is recorded changes, so that cached files are made again
+VERSION = 3  # raise it when what is recorded changes, so that cached files are made again
 
 
 def recorded_file(name: str, scale: float) -> Path:

@@ -1,18 +1,24 @@
-"""The generated arm datasets, which mirror the make-up of the paper's "All"."""
+"""The generated arm datasets, which mirror the make-up of the paper's "All".
 
-from bisect import bisect
+Scripted operators stand in for people. The machine episodes come from the checkpoints of SAC, as robomimic's do.
+"""
+
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 
 from dtkit.data.dataset import Dataset
-from dtkit.demos.operators import WANDER, CanOperator, LiftOperator, Operator, SquareOperator, Style
-from dtkit.episodes import Episode, Running
+from dtkit.demos.checkpoints import Weights, read_checkpoints
+from dtkit.demos.operators import Operator, Style
+from dtkit.episodes import Episode, Rows, Running
 from dtkit.rollouts import Actor, episode_seeds, roll_out
+from dtkit.tasks.task import Task
 
-# Episodes of each quality. robomimic calls the first PH, the next three MH and the last MG.
+# Episodes of each quality. robomimic calls the first PH, and the other three MH.
 OPERATED = {"proficient": 200, "better": 100, "okay": 100, "worse": 100}
+OPERATOR_STEPS = 500
+# As in robomimic's MG.
+EPISODES_A_CHECKPOINT = 300
 MACHINE_STEPS = 150
 
 STYLES = {
@@ -23,66 +29,64 @@ STYLES = {
 }
 
 
-class Fit(NamedTuple):
-    """How the styles are fitted to a task."""
-
-    operator: type[Operator]
-    machine_episodes: int
-    haste: float  # added to every speed, where the way is long
-    aim: float  # scales the aiming errors, where a near miss knocks the item over
-    # The skills at which a machine has learned to reach, grasp, carry and finish. The last sets how many succeed.
-    stages: tuple[float, float, float, float]
-    steadying: float  # how far a machine's noise falls as its skill rises
-    # Checkpoints of one learner share its quirks, and that is what draws plain BC away from the good episodes.
-    lean: float = 0.0
-    fist: bool = False
+def sample_style(operator: type[Operator], quality: str, rng: np.random.Generator) -> Style:
+    style = STYLES[quality]
+    speed = style.speed * rng.uniform(0.8, 1.2) + operator.haste
+    clearance = style.clearance * rng.uniform(0.8, 1.3)
+    return replace(style, speed=speed, clearance=clearance, aim=style.aim * operator.care)
 
 
-LIFT = Fit(LiftOperator, 1500, haste=0, aim=1, stages=(0.92 / 3, 0.92 * 2 / 3, 0.92, 0.92), steadying=0.4, lean=0.45)
-CAN = Fit(CanOperator, 3900, haste=0.15, aim=0.6, stages=(0.15, 0.5, 0.6, 0.69), steadying=0.65, fist=True)
-SQUARE = Fit(SquareOperator, 3900, haste=0.15, aim=0.6, stages=(0.12, 0.45, 0.52, 0.58), steadying=0.65, fist=True)
-
-
-def sample_style(fit: Fit, quality: str, rng: np.random.Generator) -> Style:
-    if quality != "machine":
-        style = STYLES[quality]
-        speed = style.speed * rng.uniform(0.8, 1.2) + fit.haste
-        clearance = style.clearance * rng.uniform(0.8, 1.3)
-        return replace(style, speed=speed, clearance=clearance, aim=style.aim * fit.aim)
-    skill = rng.uniform()
-    learned = bisect(fit.stages, skill)
-    return Style(
-        speed=rng.uniform(0.05, 0.4) if learned == WANDER else rng.uniform(0.5, 1.2) + 2 * fit.haste,
-        clearance=0.06,
-        aim=(0.014 - 0.01 * skill) * fit.aim,
-        jitter=0.8 - fit.steadying * skill,
-        lean=rng.normal(fit.lean, 0.1),
-        fist=fit.fist,
-        learned=learned,
-    )
-
-
-def _record(fit: Fit, quality: str, seeds: range) -> list[Episode]:
+def operate(operator: type[Operator], quality: str, seeds: range) -> list[Episode]:
     def actor_for(batch: slice) -> Actor:
         rngs = [np.random.default_rng([seed, 1]) for seed in seeds[batch]]
-        operators = [fit.operator(sample_style(fit, quality, rng), rng) for rng in rngs]
+        operators = [operator(sample_style(operator, quality, rng), rng) for rng in rngs]
 
-        def act(running: Running) -> np.ndarray:
+        def act(running: Running) -> Rows:
             pairs = zip(running.slots, running.observations, strict=True)
             return np.array([operators[slot](observation) for slot, observation in pairs])
 
         return act
 
-    task, machine = fit.operator.task, quality == "machine"
-    horizon = MACHINE_STEPS if machine else 500
-    label = f"Recording {quality} {task} episodes"
-    episodes = roll_out(task, actor_for, seeds, horizon=horizon, to_horizon=machine, label=label)
-    return [replace(episode, quality=quality, masks=(quality,)) for episode in episodes]
+    label = f"Recording {quality} {operator.task} episodes"
+    return roll_out(operator.task, actor_for, seeds, horizon=OPERATOR_STEPS, label=label)
 
 
-def record(fit: Fit, scale: float) -> Dataset:
+def play(task: Task, checkpoints: list[Weights], seeds: range) -> list[Episode]:
+    """The checkpoints take turns, an episode each. They sample their actions, as they did while learning."""
+    checkpoints = [{name: tensor.astype(float) for name, tensor in weights.items()} for weights in checkpoints]
+
+    def actor_for(batch: slice) -> Actor:
+        rngs = [np.random.default_rng([seed, 1]) for seed in seeds[batch]]
+        turns = [checkpoints[index % len(checkpoints)] for index in range(len(seeds))[batch]]
+
+        def act(running: Running) -> Rows:
+            pairs = zip(running.slots, running.observations, strict=True)
+            return np.array([sac_action(turns[slot], observation, rngs[slot]) for slot, observation in pairs])
+
+        return act
+
+    label = f"Recording machine {task} episodes"
+    return roll_out(task, actor_for, seeds, horizon=MACHINE_STEPS, to_horizon=True, label=label)
+
+
+def sac_action(weights: Weights, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """A sample of SAC's squashed Gaussian."""
+    hidden = (observation - weights["mean"]) / weights["scale"]
+    for layer in "01":
+        hidden = np.maximum(weights[f"weight{layer}"] @ hidden + weights[f"bias{layer}"], 0)
+    mean, log_deviation = (weights["weight2"] @ hidden + weights["bias2"]).reshape(2, -1)
+    deviation = np.exp(log_deviation.clip(-20, 2))
+    return np.tanh(mean + deviation * rng.standard_normal(len(mean))).astype(np.float32)
+
+
+def record(operator: type[Operator], scale: float) -> Dataset:
     """A smaller scale gives the first episodes of each quality."""
+    task = operator.task
+    checkpoints = list(read_checkpoints(task.name).values())
+    counts = OPERATED | {"machine": EPISODES_A_CHECKPOINT * len(checkpoints)}
     episodes = []
-    for index, (quality, count) in enumerate((OPERATED | {"machine": fit.machine_episodes}).items()):
-        episodes += _record(fit, quality, episode_seeds("generation", index, max(1, round(count * scale))))
-    return Dataset(episodes, fit.operator.task)
+    for index, (quality, count) in enumerate(counts.items()):
+        seeds = episode_seeds("generation", index, max(1, round(count * scale)))
+        recorded = play(task, checkpoints, seeds) if quality == "machine" else operate(operator, quality, seeds)
+        episodes += [replace(episode, quality=quality, masks=(quality,)) for episode in recorded]
+    return Dataset(episodes, task)

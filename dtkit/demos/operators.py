@@ -12,8 +12,6 @@ from dtkit.tasks import can, lift, square
 from dtkit.tasks.arms.panda import FINGERS, HAND, HAND_QUAT, PandaTask
 
 OPEN, SHUT = -1.0, 1.0
-# How far a machine-like operator has learned the task. At its limit it lingers, where the dense reward is good.
-WANDER, REACH, GRASP, CARRY, FINISH = range(5)
 
 Moves = Generator[Vector, None, None]
 Goal = Callable[[], tuple[Vector, float]]  # where the hand should be, and its yaw
@@ -24,13 +22,9 @@ class Style:
     speed: float  # the longest move, as a share of the controller's limit
     clearance: float  # metres kept above the item on the way to it
     aim: float  # deviation of the error in aiming at the item, in metres
-    pause: float = 0.0  # mean steps of hesitation between moves
-    lag: float = 0.0  # share of the last action that carries over
-    drift: float = 0.0  # deviation of slow noise on actions
-    jitter: float = 0.0  # deviation of white noise
-    lean: float = 0.0  # a steady pitch of the wrist, as a share of the controller's limit
-    fist: bool = False  # travels with the gripper shut, and opens it only above the item
-    learned: int = FINISH
+    pause: float  # mean steps of hesitation between moves
+    lag: float  # share of the last action that carries over
+    drift: float  # deviation of slow noise on actions
 
 
 def _yaw(quaternion: Vector) -> float:
@@ -42,6 +36,8 @@ class Operator:
     """Picks the item up and retries a missed grasp. A subclass says where to grip, and what to do then."""
 
     task: ClassVar[PandaTask]
+    haste: ClassVar[float] = 0.15  # added to every style's speed, where the way is long
+    care: ClassVar[float] = 0.6  # scales the aiming errors, where a near miss knocks the item over
 
     def __init__(self, style: Style, rng: np.random.Generator) -> None:
         self.style = style
@@ -57,11 +53,10 @@ class Operator:
         self.hand, self.hand_yaw = self.seen[HAND], _yaw(self.seen[HAND_QUAT])
         self.item, self.item_yaw = pose[:3], _yaw(pose[3:])
         style = self.style
-        noise = self.rng.standard_normal(13)
-        self._drift = 0.9 * self._drift + 0.44 * style.drift * noise[:6] * (1, 1, 1, 0.2, 0.2, 0.2)
+        noise = self.rng.standard_normal(6)
+        self._drift = 0.9 * self._drift + 0.44 * style.drift * noise * (1, 1, 1, 0.2, 0.2, 0.2)
         self._last = style.lag * self._last + (1 - style.lag) * (next(self._script) + self._drift)
-        grip = self.grip * (0.7 if style.jitter else 1.0)
-        return (np.append(self._last, grip) + style.jitter * noise[6:]).clip(-1, 1).astype(np.float32)
+        return np.append(self._last, self.grip).clip(-1, 1).astype(np.float32)
 
     def _grip_point(self) -> tuple[Vector, float]:
         raise NotImplementedError
@@ -76,11 +71,9 @@ class Operator:
         x, y, z, w = self.seen[HAND_QUAT]
         cos, sin = math.cos(yaw / 2), math.sin(yaw / 2)
         turn = np.array([cos * w - sin * z, sin * w + cos * z, sin * x - cos * y]) * (cos * x + sin * y) * 3
-        turn[1] -= self.style.lean
         return np.concatenate([move, turn.clip(-0.5 * self.style.speed, 0.5 * self.style.speed)])
 
     def _go(self, goal: Goal, within: float, turned: float = math.pi) -> Moves:
-        within += 0.01 * self.style.jitter
         for _ in range(int(60 / self.style.speed)):
             place, yaw = goal()
             off = abs(math.remainder(yaw - self.hand_yaw, math.tau))
@@ -90,7 +83,7 @@ class Operator:
         for _ in range(int(self.rng.exponential(self.style.pause))):
             yield np.zeros(6)
 
-    def _stay(self, goal: Goal, steps: int = 10**9) -> Moves:
+    def _stay(self, goal: Goal, steps: int) -> Moves:
         for _ in range(steps):
             yield self._toward(*goal())
 
@@ -105,18 +98,11 @@ class Operator:
         def at(height: float) -> Goal:
             return lambda: (self._grip_point()[0] + miss + (0, 0, height), yaw)
 
-        if style.learned == REACH:
-            self.grip = SHUT
-            yield from self._stay(at(style.clearance if style.fist else 0.03))
-        self.grip = SHUT if style.fist else OPEN
-        yield from self._go(at(style.clearance), 0.025, 0.25)
         self.grip = OPEN
-        yield from self._stay(at(style.clearance), 6 * style.fist)
+        yield from self._go(at(style.clearance), 0.025, 0.25)
         yield from self._go(at(-0.005), 0.012)
         self.grip, place = SHUT, at(-0.005)()[0]
         yield from self._stay(lambda: (place, yaw), round(6 + 2 / style.speed))
-        if style.learned == GRASP:
-            yield from self._stay(lambda: (place - (0, 0, 0.01), yaw))
 
     def _raise(self, height: float) -> Moves:
         start, yaw = self.hand, self.hand_yaw
@@ -128,9 +114,6 @@ class Operator:
         yield from self._stay(lambda: (above, self.hand_yaw), 15)
 
     def _work(self) -> Iterator[Vector]:
-        if self.style.learned == WANDER:
-            self.grip, place = self.rng.choice([OPEN, SHUT]), self.hand + self.rng.normal(0, 0.1, 3)
-            yield from self._stay(lambda: (place, 0.0))
         for attempt in range(1, 10**9):
             yield from self._pick(attempt)
             for move in self._place():
@@ -141,6 +124,8 @@ class Operator:
 
 class LiftOperator(Operator):
     task = lift.Lift()
+    haste = 0
+    care = 1
 
     def _grip_point(self) -> tuple[Vector, float]:
         return self.item, math.remainder(self.item_yaw, math.pi / 2)
@@ -164,7 +149,7 @@ class CanOperator(Operator):
             return lambda: (self.hand + np.append(target, level) - self.item, 0.0)
 
         yield from self._go(over(height), 0.04)
-        yield from self._stay(over(0.93)) if self.style.learned == CARRY else self._go(over(0.92), 0.03)
+        yield from self._go(over(0.92), 0.03)
         yield from self._release()
 
 
@@ -189,8 +174,6 @@ class SquareOperator(Operator):
 
             return goal
 
-        if self.style.learned == CARRY:
-            yield from self._stay(over(height))
         yield from self._go(over(height - 0.02), 0.006, 0.08)
         yield from self._go(over(0.85), 0.02)
         yield from self._release()

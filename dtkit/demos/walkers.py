@@ -1,27 +1,18 @@
 """The generated locomotion datasets, recorded by small PPO policies that ship with the package."""
 
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
-from safetensors.numpy import load_file
 
 from dtkit.data.dataset import Dataset
+from dtkit.demos.checkpoints import Weights, read_checkpoints
 from dtkit.episodes import Episode, Rows, Running
 from dtkit.rollouts import Actor, episode_seeds, roll_out
 from dtkit.tasks import find_task
 from dtkit.tasks.task import Task
 
-FOLDER = Path(__file__).with_name("behaviour")
 QUALITIES = ("poor", "weak", "fair", "good", "best")
 STEPS_EACH = 60_000
-
-Weights = dict[str, np.ndarray]
-
-
-def checkpoint(task: str, quality: str) -> Weights:
-    stored = load_file(FOLDER / f"{task}.safetensors")
-    return {key.partition(".")[2]: value for key, value in stored.items() if key.startswith(f"{quality}.")}
 
 
 def play(task: Task, weights: Weights, seeds: range, label: str | None = None) -> list[Episode]:
@@ -45,9 +36,10 @@ def play(task: Task, weights: Weights, seeds: range, label: str | None = None) -
 def record(name: str, scale: float) -> Dataset:
     """About as many steps from each checkpoint, and never more than a fifth from the best."""
     task = find_task(name)
+    checkpoints = read_checkpoints(name)
     episodes: list[Episode] = []
     for index, quality in enumerate(QUALITIES):
-        weights = checkpoint(name, quality)
+        weights = checkpoints[quality]
         count = max(1, round(scale * STEPS_EACH / weights["length"].item()))
         seeds = episode_seeds("generation", index, count)
         recorded = play(task, weights, seeds, f"Recording {quality} {name} episodes")

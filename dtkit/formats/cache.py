@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.metadata import version
@@ -12,18 +13,21 @@ from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
 from dtkit.data.dataset import Dataset
+from dtkit.data.spool import read_states, write_states
 from dtkit.episodes import ARRAYS, Episode
 from dtkit.errors import DtkitError
 from dtkit.files import atomic, cache_folder, digest, write_text
 from dtkit.rewards import describe_rule, restore_rule
 from dtkit.tasks import restore_task
 
-FORMAT = 2  # raise it when a reader's result changes
+FORMAT = 3  # raise it when a reader's result changes
+TENSORS = [name for name in ARRAYS if name != "states"]  # those have a file of their own
 
 
 def _store(data: Dataset, path: Path) -> None:
-    tensors = {}
-    for name in ARRAYS:
+    with atomic(path.with_suffix(".states")) as draft, draft.open("wb") as file:
+        tensors = {"states.sizes": np.array([size for _, size in write_states(data, file)])}
+    for name in TENSORS:
         parts = [getattr(episode, name) for episode in data]
         tensors[f"{name}.sizes"] = np.array([0 if part is None else len(part) for part in parts])
         tensors[name] = np.concatenate([part for part in parts if part is not None] or [np.zeros(0)])
@@ -35,12 +39,17 @@ def _store(data: Dataset, path: Path) -> None:
 def _fetch(path: Path) -> Dataset:
     with safe_open(path, "np") as file:
         task, rule, labels = json.loads(file.metadata()["header"])
-        parts = {name: np.split(file.get_tensor(name), file.get_tensor(f"{name}.sizes").cumsum()) for name in ARRAYS}
-    episodes = tuple(
-        Episode.from_parts(label, **{name: parts[name][index] for name in ARRAYS if len(parts[name][index])})
+        parts = {name: np.split(file.get_tensor(name), file.get_tensor(f"{name}.sizes").cumsum()) for name in TENSORS}
+        sizes = file.get_tensor("states.sizes").tolist()
+    episodes = (
+        Episode.from_parts(label, **{name: parts[name][index] for name in TENSORS if len(parts[name][index])})
         for index, label in enumerate(labels)
     )
-    return Dataset(episodes, restore_task(task), rule and restore_rule(rule))
+    with path.with_suffix(".states").open("rb") as states:
+        if os.fstat(states.fileno()).st_size != 8 * sum(sizes):
+            raise OSError("The cached states are cut short.")
+        whole = read_states(list(zip(episodes, sizes, strict=True)), states)
+    return Dataset(whole, restore_task(task), rule and restore_rule(rule))
 
 
 class Cache:

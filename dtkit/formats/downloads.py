@@ -7,7 +7,7 @@ import zipfile
 from collections.abc import Callable
 from pathlib import Path
 
-from dtkit.errors import DtkitError, check_choice
+from dtkit.errors import DtkitError, NoDownload, check_choice
 from dtkit.files import cache_folder
 
 D4RL_URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
@@ -35,7 +35,7 @@ def _fetch(name: str, path: Path, address: str, download: Callable[[], object]) 
         except Exception as error:  # each client has its own family of network errors
             similar = [each for each in OFFICIAL if each.removesuffix("-mixed") in name]
             instead = f", or use the generated {similar[0]}, which needs no network" if similar else ""
-            raise DtkitError(
+            raise NoDownload(
                 f"Could not download {name} from {address} ({type(error).__name__}: {error}). "
                 f"Try again, or put that file at {path}{instead}."
             ) from error

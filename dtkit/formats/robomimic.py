@@ -12,7 +12,8 @@ import numpy as np
 from dtkit.data import hdf5, saved
 from dtkit.data.arrays import check_lengths, column, flatten, layout_of, make_episode
 from dtkit.data.dataset import Dataset
-from dtkit.episodes import Episode
+from dtkit.data.spool import spooled
+from dtkit.episodes import Episode, Rows, Scene
 from dtkit.errors import DtkitError
 from dtkit.progress import progress_bar
 from dtkit.sim.env import StateEnv
@@ -105,6 +106,18 @@ def _check_actions(env: StateEnv, episodes: Sequence[Episode], where: str) -> No
         )
 
 
+def _read_recording(demo: h5py.Group, task: Arm, env: StateEnv) -> tuple[Rows, Rows, Scene, Rows | None]:
+    """A demo's states, actions and scene, and where it says the hand was."""
+    where = hdf5.place(demo)
+    states = hdf5.read(demo, "states").astype(float)
+    actions = hdf5.read(demo, "actions").astype(float)
+    hand = hdf5.read(demo, f"obs/{HAND}") if f"obs/{HAND}" in demo else None
+    steps = states[:-1] if len(states) == len(actions) + 1 else states
+    check_lengths(where, states=steps, actions=actions, obs=hand, rewards=demo.get("rewards"))
+    task.check_recording(env, states, actions, where)
+    return states, task.limit(actions), task.read_scene(_model_file(demo), where), hand
+
+
 def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
     keys = ("states", "actions", f"obs/{HAND}")
     hdf5.check_size(hdf5.array(data[name], key) for name in labels for key in keys if key in data[name])
@@ -113,30 +126,22 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
     except DtkitError as error:
         raise DtkitError(f"{data.file.filename}: {error}. {NO_SIMULATOR}") from error
 
-    # Everything is checked before the slow part begins.
-    recorded = {}
-    for name in labels:
-        demo, where = data[name], hdf5.place(data[name])
-        states = hdf5.read(demo, "states").astype(float)
-        actions = hdf5.read(demo, "actions").astype(float)
-        hand = hdf5.read(demo, f"obs/{HAND}") if f"obs/{HAND}" in demo else None
-        steps = states[:-1] if len(states) == len(actions) + 1 else states
-        check_lengths(where, states=steps, actions=actions, obs=hand, rewards=demo.get("rewards"))
-        task.check_recording(env, states, actions, where)
-        recorded[name] = states, task.limit(actions), task.read_scene(_model_file(demo), where), hand
+    for name in labels:  # everything is checked before the slow part begins
+        _read_recording(data[name], task, env)
 
-    episodes = []
+    def rebuild(name: str) -> Episode:
+        states, actions, scene, hand = _read_recording(data[name], task, env)
+        episode = env.rebuild(states, actions, scene, **labels[name])
+        if hand is not None and np.median(np.abs(episode.observations[:, :3] - hand).max(1)) > 0.03:
+            raise DtkitError(
+                f"{hdf5.place(data[name])}: restored in {task}, its states put the hand elsewhere than its "
+                f"observations do, so it had another robot or scene. Add its `env_args`. {NO_SIMULATOR}"
+            )
+        bar.update()
+        return episode
+
     with env, progress_bar("Rebuilding observations", len(labels), "episode") as bar:
-        for name in labels:
-            states, actions, scene, hand = recorded.pop(name)
-            episode = env.rebuild(states, actions, scene, **labels[name])
-            if hand is not None and np.median(np.abs(episode.observations[:, :3] - hand).max(1)) > 0.03:
-                raise DtkitError(
-                    f"{hdf5.place(data[name])}: restored in {task}, its states put the hand elsewhere than its "
-                    f"observations do, so it had another robot or scene. Add its `env_args`. {NO_SIMULATOR}"
-                )
-            episodes.append(episode)
-            bar.update()
+        episodes = spooled(map(rebuild, labels))
         _check_actions(env, episodes, data.file.filename)
     return Dataset(episodes, task)
 

@@ -29,6 +29,7 @@ class Config:
     # Augmentation
     observation_noise: Number = Field(default=_OPEN, ge=0)  # its deviation, on standardised inputs
     time_warp: bool = _OPEN  # replay actions faster and slower, with the return that they would then earn
+    mirror: bool = True  # add each episode's reflection, where the data shows a symmetric object and a fixed goal
 
     # Inputs
     context: Whole = Field(default=_OPEN, ge=1, le=1000)  # steps in a window
@@ -45,15 +46,16 @@ class Config:
     layers: Whole = Field(default=_OPEN, ge=1)
     width: Whole = Field(default=_OPEN, ge=1)
     heads: Whole = Field(default=4, ge=1)
-    dropout: Number = Field(default=0, ge=0, le=0.9)
+    dropout: Number = Field(default=0, ge=0, le=0.9)  # on embeddings, attention weights and each block's outputs
 
     # Actions
     head: Literal["flow", "gmm", "gaussian", "mse"] = _OPEN  # choices always use cross-entropy
     modes: Whole = Field(default=5, ge=1)  # of a GMM
     min_deviation: Number = Field(default=0.05, ge=1e-4, le=1)  # of a GMM or a Gaussian
+    squash: bool = False  # their samples pass through tanh
     chunk: Whole = Field(default=_OPEN, ge=1, le=1000)  # actions predicted at once
     execute: Whole = Field(default=_OPEN, ge=1, le=1000)  # how many of them are taken
-    temperature: Number = Field(default=0, ge=0)  # 0 takes the likeliest action, and 1 samples
+    temperature: Number = Field(default=_OPEN, ge=0)  # 0 takes the likeliest action, and 1 samples
 
     # AdamW
     batch: Whole = Field(default=_OPEN, ge=1)
@@ -105,12 +107,14 @@ _PLAIN = {
     "prefer_smooth": False,
     "observation_noise": 0,
     "time_warp": False,
+    "mirror": False,
     "use_rotations": False,
     "use_ranks": False,
     "condition": "return",
     "target_percentile": 95,
     "chunk": 1,
     "execute": 1,
+    "temperature": 0,
     "min_deviation": math.exp(-5),
     "use_action": True,
     "steps": 100_000,
@@ -118,7 +122,16 @@ _PLAIN = {
     "decay": False,
 }
 # Section III of the paper. Where it is silent, the defaults of its released code.
-_PAPER = _PLAIN | {"context": 3, "head": "gmm", "dropout": 0.05, "batch": 256, "learning_rate": 5e-4, "clip": 5}
+_PAPER = _PLAIN | {
+    "context": 3,
+    "head": "gmm",
+    "squash": True,
+    "temperature": 1,
+    "dropout": 0.05,
+    "batch": 256,
+    "learning_rate": 5e-4,
+    "clip": 5,
+}
 # Chen et al. (2021).
 _ORIGINAL = _PLAIN | {
     "context": 20,

@@ -14,6 +14,7 @@ from torch.nn import functional
 
 from dtkit.method.config import Config
 from dtkit.method.features import Chunks
+from dtkit.method.layers import Float32Linear, two_layers
 from dtkit.method.shape import Shape
 
 Hidden = Float[Tensor, "*steps width"]
@@ -22,13 +23,10 @@ Mask = Bool[Tensor, "*steps chunk"]
 Losses = Float[Tensor, " *steps"]
 
 
-def two_layers(inputs: int, hidden: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Linear(inputs, hidden), nn.GELU(), nn.Linear(hidden, outputs))
-
-
 def _gumbel(noise: Tensor) -> Tensor:
     """Added to log probabilities, it makes their argmax a sample (the Gumbel-max trick)."""
-    return -(-torch.special.log_ndtr(noise)).log()
+    uniform = (1 + torch.erf(noise / math.sqrt(2))) / 2
+    return -(-uniform.clamp(1e-7, 1 - 1e-7).log()).log()
 
 
 class Flow(nn.Module):
@@ -51,10 +49,10 @@ class Flow(nn.Module):
         self.register_buffer("frequencies", math.pi / 2 * 2 ** torch.arange(4.0), persistent=False)
         self.register_buffer("deviation", torch.ones(()))
         self.embed_hidden = nn.Linear(config.width, width)
-        self.embed_point = nn.Linear(self.noise_size + 2 * len(self.frequencies), width)
+        self.embed_point = Float32Linear(self.noise_size + 2 * len(self.frequencies), width)
         blocks = (nn.Sequential(nn.LayerNorm(width), two_layers(width, width, width)) for _ in range(self.BLOCKS))
         self.blocks = nn.ModuleList(blocks)
-        self.out = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, self.noise_size))
+        self.out = nn.Sequential(nn.LayerNorm(width), Float32Linear(width, self.noise_size))
 
     def forward(self, hidden: Hidden, point: Chunks, time: Float[Tensor, " *steps"]) -> Chunks:
         angles = time[..., None] * self.frequencies
@@ -62,8 +60,7 @@ class Flow(nn.Module):
         features = self.embed_hidden(hidden) + self.embed_point(inputs)
         for block in self.blocks:
             features = features + block(features)
-        with torch.autocast(features.device.type, enabled=False):  # bf16 would round an action to a 256th
-            return self.out(features.float()).unflatten(-1, self.size)
+        return self.out(features).unflatten(-1, self.size)
 
     def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
         actions = actions / self.deviation
@@ -86,34 +83,46 @@ class Flow(nn.Module):
 
 
 class Mixture(nn.Module):
-    """Diagonal Gaussians over a whole chunk. One mode is the paper's Gaussian head."""
+    """Diagonal Gaussians over a whole chunk. One mode is the paper's Gaussian head.
+
+    Squashed, an action is the tanh of such a variable, as in Soft Actor-Critic (Haarnoja et al., 2018).
+    """
+
+    EDGE = 0.99  # an action at its limit would lie at infinity
 
     def __init__(self, config: Config, actions: int, modes: int) -> None:
         super().__init__()
         self.modes = modes
+        self.squash = config.squash
         self.size = (config.chunk, actions)
         self.noise_size = modes + math.prod(self.size)
         self.least = math.log(config.min_deviation)
-        self.network = two_layers(config.width, config.width, modes * (1 + 2 * math.prod(self.size)))
+        self.network = two_layers(config.width, config.width, modes * (1 + 2 * math.prod(self.size)), last=True)
 
     def forward(self, hidden: Hidden) -> tuple[Float[Tensor, "*steps mode"], Tensor, Tensor]:
         """Each mode's log weight, and its mean and log deviation, shaped (*steps, mode, chunk, action)."""
-        output = self.network(hidden).float()
+        output = self.network(hidden)
         log_weight = output[..., : self.modes].log_softmax(-1)
         mean, spread = output[..., self.modes :].unflatten(-1, (self.modes, 2, *self.size)).unbind(-3)
         return log_weight, mean, self.least + (2 - self.least) * spread.sigmoid()
 
     def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
         log_weight, mean, log_deviation = self(hidden)
-        error = (actions.unsqueeze(-3) - mean) / log_deviation.exp()
-        log_density = -(error.square() / 2 + log_deviation + math.log(math.tau) / 2).sum(-1)
+        actions = actions.unsqueeze(-3)
+        log_slope: Tensor | float = 0.0
+        if self.squash:
+            inside = actions.clamp(-self.EDGE, self.EDGE)
+            actions, log_slope = inside.atanh(), torch.log1p(-inside.square())
+        error = (actions - mean) / log_deviation.exp()
+        log_density = -(error.square() / 2 + log_deviation + log_slope + math.log(math.tau) / 2).sum(-1)
         return -(log_weight + (log_density * mask.unsqueeze(-2)).sum(-1)).logsumexp(-1)
 
     def sample(self, hidden: Hidden, noise: Noise, temperature: float) -> Chunks:
         log_weight, mean, log_deviation = self(hidden)
         mode = (log_weight + temperature * _gumbel(noise[..., : self.modes])).argmax(-1)
         each = mean + temperature * log_deviation.exp() * noise[..., self.modes :].unflatten(-1, (1, *self.size))
-        return each.take_along_dim(mode[..., None, None, None], -3).squeeze(-3)
+        chosen = each.take_along_dim(mode[..., None, None, None], -3).squeeze(-3)
+        return chosen.tanh() if self.squash else chosen
 
     def act(self, hidden: Hidden) -> Chunks:
         """The mean of the likeliest mode."""
@@ -157,7 +166,7 @@ def build_head(config: Config, shape: Shape) -> nn.Module:
         return Mixture(config, shape.actions, config.modes if config.head == "gmm" else 1)
     outputs = config.chunk * shape.actions
     if config.tokens == "joint":
-        network = two_layers(config.width, config.width, outputs)
+        network = two_layers(config.width, config.width, outputs, last=True)
     else:  # as in the original Decision Transformer
-        network = nn.Sequential(nn.Linear(config.width, outputs), nn.Identity() if shape.discrete else nn.Tanh())
+        network = nn.Sequential(Float32Linear(config.width, outputs), nn.Identity() if shape.discrete else nn.Tanh())
     return Categorical(network, shape.actions, config.chunk) if shape.discrete else Regression(network, shape.actions)

@@ -12,7 +12,8 @@ from dtkit.episodes import Episode
 from dtkit.method.conditioning import Conditioning, Pace
 from dtkit.method.config import Config
 from dtkit.method.features import SAMPLES, Chunks, Features
-from dtkit.method.heads import Flow, Hidden, Noise, build_head, two_layers
+from dtkit.method.heads import Flow, Hidden, Noise, build_head
+from dtkit.method.layers import dropout, two_layers
 from dtkit.method.own import OwnModel, own_parts
 from dtkit.method.shape import Shape
 from dtkit.method.transformer import Block, Inputs, JointTokens, SeparateTokens
@@ -39,7 +40,8 @@ class DecisionTransformer(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.head: Any = parts.get("head") or build_head(config, shape)
         quantiles = len(self.conditioning.quantiles)
-        self.value = two_layers(self.features.observation_size, config.width, quantiles) if quantiles else None
+        size = self.features.observation_size
+        self.value = two_layers(size, config.width, quantiles, first=True, last=True) if quantiles else None
 
     def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
         self.features.fit(buffer)
@@ -53,6 +55,7 @@ class DecisionTransformer(nn.Module):
         """One feature vector a step, which has seen only that step and those before."""
         condition = self.conditioning(window, pace, quantiles)
         tokens = self.tokens(condition, states, self.features.previous(window), window.time)
+        tokens = dropout(tokens, self.config.dropout * self.training)
         return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
 
     # Training
@@ -83,7 +86,7 @@ class DecisionTransformer(nn.Module):
         pace = self.conditioning.pace(window, batch.speed)
         quantiles, value_loss = None, pace.new_zeros(())
         if self.value is not None:
-            quantiles = self.value(states).float()
+            quantiles = self.value(states)
             counted = real_steps(window) & self.conditioning.aims_to_succeed(window)
             value_loss = (self.conditioning.quantile_loss(pace, quantiles) * counted).mean()
 

@@ -1,16 +1,18 @@
 """One optimiser step, as fast as the device allows."""
 
 import math
+from contextlib import nullcontext
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from dtkit.devices import has_bf16, seed_generator
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.windows import Buffer
 
-WORTH_BF16 = 20_000  # batch times width. Below it, a CPU spends more on the casts than they save.
+WORTH_BF16 = 20_000  # a batch's tokens times their width. Below it, a CPU spends more on the casts than they save.
 
 
 def learning_rate(config: Config, step: int) -> float:
@@ -20,17 +22,9 @@ def learning_rate(config: Config, step: int) -> float:
     return config.learning_rate * min(1.0, (step + 1) / warmup) * decay
 
 
-def seed_generator(device: torch.device, seed: int) -> None:
-    """That device's alone, where `torch.manual_seed` would reach every GPU."""
-    generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
-    generator.manual_seed(seed)
-
-
-def has_bf16(device: torch.device) -> bool:
-    """In hardware. Emulated, it is slower than float32."""
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+def uses_bf16(config: Config, device: torch.device) -> bool:
+    is_large = config.batch * config.context * config.width >= WORTH_BF16
+    return has_bf16(device) and (is_large or device.type == "cuda")
 
 
 class Optimiser:
@@ -41,9 +35,9 @@ class Optimiser:
         self.buffer = buffer
         self.config = model.config
         self.device = buffer.device
-        cuda = self.device.type == "cuda"
-        self.bf16 = has_bf16(self.device) and (cuda or self.config.batch * self.config.width >= WORTH_BF16)
-        self.graphed = cuda and not model.own  # a user's module may do what a graph cannot capture
+        self.bf16 = uses_bf16(self.config, self.device)
+        # A user's module may do what a graph cannot capture.
+        self.graphed = self.device.type == "cuda" and not model.own
         self.graph: torch.cuda.CUDAGraph | None = None
         self.rate = torch.zeros((), device=self.device)
         self.total = torch.zeros((), device=self.device)  # of the losses since it was last taken
@@ -56,7 +50,7 @@ class Optimiser:
 
     def _step(self) -> None:
         batch = self.model.augmented_batch(self.buffer, self.buffer.sample(self.config.batch))
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False):
+        with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext():
             action_loss, value_loss = self.model.losses(batch)
         self.adamw.zero_grad()
         (action_loss + value_loss).backward()

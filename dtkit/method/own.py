@@ -14,6 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from dtkit.devices import seeded
 from dtkit.errors import DtkitError
 from dtkit.method.config import Config
 from dtkit.method.windows import Steps
@@ -114,8 +115,7 @@ def outputs(model: Any) -> list[float]:
     ramp = torch.linspace(-1, 1, 2 * config.context * shape.observations).reshape(*size, -1)
     window = Steps(ramp, torch.zeros(*size, shape.actions), torch.ones(size), torch.arange(size[1]).expand(size))
     chunks = torch.full((*size, config.chunk, shape.actions), 0.5)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(0)
+    with seeded(torch.device("cpu"), 0):
         hidden = model.read(window)
         loss = model.head.loss(hidden, chunks, torch.ones(*size, config.chunk, dtype=torch.bool)).mean()
         return torch.cat([hidden[:, -1].flatten(), model.head.act(hidden[:, -1]).flatten(), loss[None]]).tolist()

@@ -8,6 +8,7 @@ from jaxtyping import Bool, Float
 
 from dtkit.episodes import Episode
 from dtkit.method.config import Config
+from dtkit.method.mirror import find_mirror, reflected
 from dtkit.method.shape import Shape
 
 Weights = Float[np.ndarray, " episode"]
@@ -66,9 +67,14 @@ def split(episodes: Sequence[Episode], config: Config, shape: Shape) -> tuple[Sp
     weights = episode_weights(episodes, config, shape)
     usable = np.flatnonzero((weights > 0) | (config.episodes == "all"))
     held_out, kept = np.split(np.random.default_rng(0).permutation(usable), [int(config.holdout * len(usable))])
+    mirror = find_mirror(episodes, shape) if config.mirror else None
 
     def part(indices: np.ndarray) -> Split:
         chosen = [episodes[index] for index in indices]
-        return Split(chosen, step_probabilities(chosen, weights[indices], config) if chosen else np.zeros(0))
+        probabilities = step_probabilities(chosen, weights[indices], config) if chosen else np.zeros(0)
+        if mirror is None:
+            return Split(chosen, probabilities)
+        reflections = [reflected(episode, mirror, shape) for episode in chosen]
+        return Split(chosen + reflections, np.tile(probabilities, 2) / 2)
 
     return part(kept), part(held_out)

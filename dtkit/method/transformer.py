@@ -8,10 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dtkit.method.config import Config
-from dtkit.method.heads import two_layers
+from dtkit.method.layers import Float32Linear, dropout, two_layers
 
 Inputs = Float[Tensor, "batch context size"]
 Tokens = Float[Tensor, "batch token width"]
+Heads = Float[Tensor, "batch head token size"]
 
 
 class JointTokens(nn.Module):
@@ -21,7 +22,7 @@ class JointTokens(nn.Module):
 
     def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
         super().__init__()
-        self.embed = two_layers(sum(sizes), config.width, config.width)
+        self.embed = two_layers(sum(sizes), config.width, config.width, first=True)
         self.position = nn.Parameter(0.02 * torch.randn(config.context, config.width))
 
     def forward(self, returns: Inputs, states: Inputs, previous: Inputs, time: Int[Tensor, "batch context"]) -> Tokens:
@@ -35,7 +36,7 @@ class SeparateTokens(nn.Module):
 
     def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
         super().__init__()
-        self.embed = nn.ModuleList(nn.Linear(size, config.width) for size in sizes)
+        self.embed = nn.ModuleList(Float32Linear(size, config.width) for size in sizes)
         self.time = nn.Parameter(0.02 * torch.randn(horizon, config.width))
         self.norm = nn.LayerNorm(config.width)
 
@@ -47,6 +48,16 @@ class SeparateTokens(nn.Module):
         return self.norm(tokens + clock[:, :, None]).flatten(1, 2)[:, :-1]
 
 
+def attend(query: Heads, key: Heads, value: Heads, rate: float) -> Heads:
+    """Causal attention, with dropout on its weights."""
+    if rate == 0 or query.device.type != "cpu":
+        return functional.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=True)
+    # With dropout, torch's own falls back on a CPU to float32 and to its slow random numbers.
+    future = query.new_full((query.shape[2],) * 2, -torch.inf).triu(1)
+    scores = (query @ key.mT) * query.shape[-1] ** -0.5 + future
+    return dropout(scores.softmax(-1), rate) @ value
+
+
 class Block(nn.Module):
     """Pre-norm causal attention, then a feed-forward layer four times as wide."""
 
@@ -56,19 +67,19 @@ class Block(nn.Module):
         self.heads = config.heads
         self.norm1 = nn.LayerNorm(width)
         self.norm2 = nn.LayerNorm(width)
-        self.drop = nn.Dropout(config.dropout)
+        self.dropout = config.dropout
         self.query_key = nn.Linear(width, 2 * width)
         self.value = nn.Linear(width, width)
         self.out = nn.Linear(width, width)
         self.feed = two_layers(width, 4 * width, width)
 
     def forward(self, tokens: Tokens) -> Tokens:
+        rate = self.dropout * self.training
         normed = self.norm1(tokens)
         mixed = self.value(normed)
         if tokens.shape[1] > 1:  # a lone token can only attend to itself
             parts = *self.query_key(normed).chunk(2, -1), mixed
             query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
-            mixed = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
-            mixed = mixed.transpose(1, 2).flatten(2)
-        tokens = tokens + self.drop(self.out(mixed))
-        return tokens + self.drop(self.feed(self.norm2(tokens)))
+            mixed = attend(query, key, value, rate).transpose(1, 2).flatten(2)
+        tokens = tokens + dropout(self.out(mixed), rate)
+        return tokens + dropout(self.feed(self.norm2(tokens)), rate)

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from dtkit.episodes import Episode
 
+WHOLE = 2**53  # a probability of 1. Integers are as exact as float64, which Apple's GPUs lack.
+
 
 class Steps(NamedTuple):
     """What a policy knows at each step, in the data's own units: steps end to end, or a batch of windows."""
@@ -70,7 +72,7 @@ class Buffer:
         device: torch.device,
     ) -> None:
         def joined(parts: list[np.ndarray], dtype: torch.dtype = torch.float32) -> Tensor:
-            return torch.as_tensor(np.concatenate(parts), dtype=dtype, device=device)
+            return torch.as_tensor(np.concatenate(parts), dtype=dtype).to(device)
 
         lengths = [len(episode) for episode in episodes]
         time = joined([np.arange(length) for length in lengths], torch.long)
@@ -84,15 +86,15 @@ class Buffer:
         )
         self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
         cumulative = np.repeat(probabilities, lengths).cumsum()
-        self.cumulative = torch.as_tensor(cumulative / cumulative[-1], device=device)
+        self.cumulative = torch.as_tensor((cumulative / cumulative[-1] * WHOLE).astype(np.int64), device=device)
 
     def sample(self, count: int) -> Int[Tensor, " count"]:
         """Places, each as likely as its episode's probability says."""
-        return torch.searchsorted(self.cumulative, torch.rand(count, dtype=torch.float64, device=self.device))
+        return torch.searchsorted(self.cumulative, torch.randint(WHOLE, [count], device=self.device))
 
     def spread(self, count: int) -> Int[Tensor, " count"]:
         """Like `sample`, but evenly and with no randomness."""
-        quantiles = (torch.arange(count, dtype=torch.float64, device=self.device) + 0.5) / count
+        quantiles = (2 * torch.arange(count, device=self.device) + 1) * (WHOLE // (2 * count))
         return torch.searchsorted(self.cumulative, quantiles)
 
     def batch(

@@ -17,6 +17,7 @@ class Budget:
     episodes: int  # in an evaluation
     horizon: int | None  # None is the task's own
     targets: int  # in a sweep, and on a report's slider
+    open_steps: int | None = None  # of training, where the preset sets none
 
     @property
     def few(self) -> int:
@@ -30,13 +31,15 @@ class Budget:
         return {"evaluations": 5, "evaluation_episodes": self.few, "horizon": self.horizon}
 
     def config(self, preset: str, **changes: Any) -> Config:
-        return Config.preset(preset, **changes if self.steps is None else {"steps": self.steps} | changes)
+        config = Config.preset(preset, **changes)
+        steps = changes.get("steps") or self.steps or config.steps or self.open_steps
+        return replace(config, steps=steps)  # type: ignore[arg-type]
 
 
 BUDGETS = {
     "tiny": Budget(scale=0.006, steps=30, episodes=3, horizon=12, targets=3),  # only shows that everything runs
     "quick": Budget(scale=1 / 3, steps=None, episodes=100, horizon=None, targets=7),
-    "full": Budget(scale=1, steps=20_000, episodes=250, horizon=None, targets=11),
+    "full": Budget(scale=1, steps=None, episodes=250, horizon=None, targets=11, open_steps=20_000),
 }
 
 

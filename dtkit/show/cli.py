@@ -42,15 +42,17 @@ def _lab(arguments: argparse.Namespace) -> None:
 def _study(arguments: argparse.Namespace) -> None:
     from dtkit.study.plans import read_study
     from dtkit.study.studies import run_study
+    from dtkit.study.tables import read_claims
 
     study = read_study(arguments.study, official=arguments.official)
     folder = arguments.out or Path("runs") / study.name
     command = shlex.join(["dtkit", "study", Path(arguments.study).name, *["--official"] * arguments.official])
-    results = run_study(
-        study, folder, jobs=arguments.jobs, ray=arguments.ray, per_gpu=arguments.per_gpu, command=command
-    )
+    options = {name: getattr(arguments, name) for name in ("jobs", "ray", "per_gpu", "device")}
+    results = run_study(study, folder, command=command, **options)
     shown = results[["dataset", "reward", "method", "seed", "success", "return"]]
     print(shown.to_string(index=False, float_format="{:.2f}".format), f"\nTables are in {folder}")
+    if study.claims:
+        print(read_claims(folder).drop_duplicates("claim")[["claim", "verdict"]].to_string(index=False))
     if len(failed := results.dropna(subset="error")):
         causes = "\n".join(f"{row.dataset}, {row.method}, seed {row.seed}: {row.error}" for row in failed.itertuples())
         raise DtkitError(
@@ -77,7 +79,8 @@ def _parser() -> argparse.ArgumentParser:
     study.add_argument("study", help="a built-in study's name, or a YAML file")
     study.add_argument("--official", action="store_true", help="use downloaded data in place of generated")
     study.add_argument("--out", type=Path, help="the study's folder (default: runs/NAME)")
-    study.add_argument("--jobs", type=int, help="cells at once (default: one a core, or one with a GPU)")
+    study.add_argument("--jobs", type=int, help="cells at once (default: one a GPU, or else one a core)")
+    study.add_argument("--device", help="cpu, cuda:1 or mps, for example (default: every GPU, or else the CPU)")
     study.add_argument("--ray", metavar="ADDRESS", help="spread the cells over this Ray cluster")
     study.add_argument("--per-gpu", type=int, default=4, help="cells that share a GPU under Ray (default: 4)")
     study.set_defaults(run=_study)

@@ -5,10 +5,10 @@ import zlib
 from plotly.colors import qualitative
 
 # Qualities run from warm (poor) to cool (good), and stay apart under common colour blindness.
-_LADDER = ("#d55e00", "#e69f00", "#8a8f98", "#56b4e9", "#0060a8")
+_WARM_TO_COOL = ("#d55e00", "#e69f00", "#8a8f98", "#56b4e9", "#0060a8")
 COLOURS = {
-    **dict(zip(("machine", "worse", "okay", "better", "proficient"), _LADDER, strict=True)),
-    **dict(zip(("poor", "weak", "fair", "good", "best"), _LADDER, strict=True)),
+    **dict(zip(("machine", "worse", "okay", "better", "proficient"), _WARM_TO_COOL, strict=True)),
+    **dict(zip(("poor", "weak", "fair", "good", "best"), _WARM_TO_COOL, strict=True)),
     "DT": "#007a5a",
     "BC": "#cc79a7",
     "Filtered BC": "#6b4fbb",

@@ -14,7 +14,7 @@ from dtkit.intervals import mean_interval, rate_interval
 from dtkit.show import markup, plots
 from dtkit.study.plans import read_study
 from dtkit.study.studies import run_study
-from dtkit.study.tables import read_tables
+from dtkit.study.tables import read_claims, read_tables
 
 
 def across_seeds(
@@ -102,6 +102,29 @@ def steering(sweeps: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).T.dropna(axis=1, how="all")
 
 
+def _comparison(row: Any) -> dict[str, str]:
+    scale, digits, unit = {"success": (100, 0, "%"), "loss": (1, 2, "")}.get(row.measure, (1, 1, ""))
+    more, less = (f"{scale * value:.{digits}f}{unit}" for value in (row.of_more, row.of_less))
+    whose = f" of {row.method}" if row.method else ""
+    interval = f"{scale * row.low:+.{digits}f} to {scale * row.high:+.{digits}f}"
+    return {
+        "Predicted": f"Higher {row.measure}{whose} for {row.more} than for {row.less}",
+        "Data": row.dataset,
+        "Here": "not measured" if np.isnan(row.of_more) else f"{more} against {less}",
+        "Difference": "" if np.isnan(row.low) else interval,
+        "Outcome": row.outcome,
+        "The paper": row.paper,
+    }
+
+
+def show_claims(claims: pd.DataFrame) -> None:
+    rule = "A claim holds where the 95% interval of every difference is above zero, and does not where one is below."
+    display(markup.note(rule))
+    for claim, rows in claims.groupby("claim", sort=False):
+        table = pd.DataFrame(map(_comparison, rows.itertuples())).set_index("Predicted").rename_axis(None)
+        display(HTML(Markup("<h4>{}: {}</h4>").format(claim, rows.verdict.iloc[0])), markup.table(table))
+
+
 def _over_training(curves: pd.DataFrame, column: str) -> go.Figure:
     title, scale = {"loss": ("Training loss", 1), "success": ("Success (%)", 100), "return": ("Return", 1)}[column]
     figure = plots.panels(("Training step", title))
@@ -131,17 +154,19 @@ def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     display(_data_used(tables["results"]))
 
 
-def show_study(source: PathLike, *, official: bool = False) -> pd.DataFrame:
+def show_study(source: PathLike, *, official: bool = False, device: str | None = None) -> pd.DataFrame:
     """Draw a finished study's folder. A name or a YAML file is run first, skipping the cells that are done."""
     folder = Path(source).expanduser()
     if not (folder / "study.json").exists():
         study = read_study(source, official=official)
-        run_study(study, folder := Path("runs") / study.name)
+        run_study(study, folder := Path("runs") / study.name, device=device)
     about, tables = read_tables(folder)
     results = tables["results"]
     for row in results.dropna(subset="error").itertuples():
         display(markup.note(f"{row.method} on {row.dataset}, seed {row.seed}, failed: {row.error}"))
     tables["results"] = results = results[results.error.isna()]
+    if len(claims := read_claims(folder)):
+        show_claims(claims)
     views = about["views"] or {
         dataset: {"kind": "table", "dataset": dataset, "methods": dict.fromkeys(rows.method)}
         for dataset, rows in results.groupby("dataset", sort=False)

@@ -4,6 +4,7 @@ import contextlib
 import io
 import math
 import tempfile
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from safetensors.torch import load_file, save_file
 
 from dtkit import runs
 from dtkit.data import dataset
+from dtkit.devices import choose_device
 from dtkit.episodes import Rows, Running
 from dtkit.evaluation import Result
 from dtkit.files import atomic
@@ -23,6 +25,12 @@ from dtkit.training import horizon_of
 SETTINGS = ("steps", "seed", "context", "layers", "width", "batch", "learning_rate")  # all that it reads of a config
 
 
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+        yield
+
+
 def identity(data: dataset.Dataset, config: Config) -> dict[str, Any]:
     return {
         "config": {name: getattr(config, name) for name in SETTINGS},
@@ -31,44 +39,70 @@ def identity(data: dataset.Dataset, config: Config) -> dict[str, Any]:
     }
 
 
-def train(data: dataset.Dataset, config: Config, run: Path) -> Any:
-    """It restarts if cut short."""
-    with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):  # robomimic is chatty
-        from robomimic.algo import algo_factory
-        from robomimic.config import config_factory
-        from robomimic.utils import obs_utils, train_utils
+class Trainer:
+    """robomimic's model, data loader and loop. `cache` is its `hdf5_cache_mode`: "all" is faster and larger."""
 
-        shapes = {key: list(data[0].observations[0, part].shape) for key, part in data.spec.columns.items()}
-        theirs = config_factory("bc")
-        with theirs.values_unlocked():
-            theirs.observation.modalities.obs.low_dim = list(shapes)
-            theirs.train.seq_length = theirs.algo.rnn.horizon = config.context
-            theirs.train.hdf5_cache_mode, theirs.train.hdf5_load_next_obs = "low_dim", False
-            theirs.algo.rnn.enabled = theirs.algo.gmm.enabled = True
-            theirs.algo.rnn.hidden_dim, theirs.algo.rnn.num_layers = config.width, config.layers
-            theirs.algo.actor_layer_dims = ()
-            theirs.algo.optim_params.policy.learning_rate.initial = config.learning_rate
-        obs_utils.initialize_obs_utils_with_config(theirs)
-        torch.manual_seed(config.seed)
-        model = algo_factory("bc", theirs, shapes, data[0].actions.shape[1], runs.choose_device(None))
-        with runs.claim(run, identity(data, config), {}):
-            if not (weights := run / "bc_rnn.safetensors").exists():
-                with tempfile.TemporaryDirectory() as folder:
-                    path = data.save(Path(folder) / "data.hdf5")
-                    windows = train_utils.dataset_factory(theirs, list(shapes), dataset_path=str(path))
-                    loader = torch.utils.data.DataLoader(windows, config.batch, shuffle=True)
-                    train_utils.run_epoch(model, loader, epoch=1, num_steps=config.steps)
-                with atomic(weights) as draft:
-                    save_file({name: tensor.cpu().clone() for name, tensor in model.serialize().items()}, draft)
-            model.deserialize(load_file(weights))
-    model.set_eval()
-    return model
+    def __init__(self, data: dataset.Dataset, config: Config, device: str | None, cache: str = "low_dim") -> None:
+        self.data = data
+        self.config = config
+        self.shapes = {key: list(data[0].observations[0, part].shape) for key, part in data.spec.columns.items()}
+        with _quietly():
+            from robomimic.algo import algo_factory
+            from robomimic.config import config_factory
+            from robomimic.utils import obs_utils
+
+            self.theirs = theirs = config_factory("bc")
+            with theirs.values_unlocked():
+                theirs.observation.modalities.obs.low_dim = list(self.shapes)
+                theirs.train.seq_length = theirs.algo.rnn.horizon = config.context
+                theirs.train.hdf5_cache_mode = cache
+                theirs.train.hdf5_load_next_obs = False
+                theirs.algo.rnn.enabled = theirs.algo.gmm.enabled = True
+                theirs.algo.rnn.hidden_dim = config.width
+                theirs.algo.rnn.num_layers = config.layers
+                theirs.algo.actor_layer_dims = ()
+                theirs.algo.optim_params.policy.learning_rate.initial = config.learning_rate
+            obs_utils.initialize_obs_utils_with_config(theirs)
+            torch.manual_seed(config.seed)
+            self.model = algo_factory("bc", theirs, self.shapes, data[0].actions.shape[1], choose_device(device))
+
+    @contextlib.contextmanager
+    def training(self) -> Iterator[Callable[[int], None]]:
+        """Yields a function that takes that many steps."""
+        with tempfile.TemporaryDirectory() as folder:
+            with _quietly():
+                from robomimic.utils import train_utils
+
+                path = self.data.save(Path(folder) / "data.hdf5")
+                windows = train_utils.dataset_factory(self.theirs, list(self.shapes), dataset_path=str(path))
+            loader = torch.utils.data.DataLoader(windows, self.config.batch, shuffle=True)
+
+            def take(steps: int) -> None:
+                with _quietly():
+                    train_utils.run_epoch(self.model, loader, epoch=1, num_steps=steps)
+
+            yield take
+
+
+def train(data: dataset.Dataset, config: Config, run: Path, device: str | None) -> Any:
+    """It restarts if cut short."""
+    trainer = Trainer(data, config, device)
+    weights = run / "bc_rnn.safetensors"
+    with runs.claim(run, identity(data, config), {}):
+        if not weights.exists():
+            with trainer.training() as take:
+                take(config.steps)
+            with atomic(weights) as draft:
+                save_file({name: tensor.cpu().clone() for name, tensor in trainer.model.serialize().items()}, draft)
+    trainer.model.deserialize(load_file(weights))
+    return trainer.model
 
 
 def evaluate(
     model: Any, data: dataset.Dataset, episodes: int, seed: int, horizon: int | None, **options: Any
 ) -> Result:
     seeds, columns = episode_seeds("evaluation", seed, episodes), data.spec.columns
+    model.set_eval()
     torch.manual_seed(seed)  # robomimic samples a mode at each step
 
     def actor_for(batch: slice) -> Actor:

@@ -35,14 +35,14 @@ def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
     runs.check_identity(folder / cell.folder, identity)
 
 
-def _score_rows(cell: Cell, data: Dataset, result: Result) -> Scores:
+def _score_rows(cell: Cell, data: Dataset, result: Result, device: str) -> Scores:
     kinds = ", ".join(sorted({episode.origin for episode in data}))
     qualities = " and ".join(dict.fromkeys(episode.quality for episode in data))
     qualities = qualities if cell.quality or " and " not in qualities else "mixed"
     about = {
         "data": f"{kinds}, {len(data)} {qualities} episodes",
         "fingerprint": data.fingerprint,
-        "hardware": describe_machine(),
+        "hardware": describe_machine(device),
     }
     episodes = [
         {"episode": index, "return": episode.total, "success": episode.success}
@@ -51,25 +51,25 @@ def _score_rows(cell: Cell, data: Dataset, result: Result) -> Scores:
     return {"results": [result.row() | about], "episodes": episodes}
 
 
-def run_cell(cell: Cell, folder: Path, workers: int) -> Scores:
+def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
     """Meant for a worker process."""
     os.environ["DTKIT_QUIET"] = "1"
     torch.set_num_threads(1)  # rounding depends on the thread count, and a table must not
     data, run = cell_data(cell), folder / cell.folder
     options: dict[str, Any] = {"horizon": cell.horizon, "workers": workers}
     if cell.robomimic:
-        baseline = bc_rnn.train(data, cell.config, run)
+        baseline = bc_rnn.train(data, cell.config, run, device)
     else:
         monitoring: dict[str, Any] = {"evaluations": cell.evaluations, "evaluation_episodes": cell.curve_episodes}
-        policy = train(data, cell.config, run, **monitoring, **options)
+        policy = train(data, cell.config, run, device=device, **monitoring, **options)
     stored = run / f"scores-{digest([asdict(cell), data.fingerprint, versions()])}.json"
     if stored.exists():
         return json.loads(stored.read_bytes())
 
     if cell.robomimic:
-        rows = _score_rows(cell, data, bc_rnn.evaluate(baseline, data, cell.episodes, cell.seed, **options))
+        rows = _score_rows(cell, data, bc_rnn.evaluate(baseline, data, cell.episodes, cell.seed, **options), device)
     else:
-        rows = _score_rows(cell, data, evaluate(policy, None, cell.episodes, cell.seed, **options))
+        rows = _score_rows(cell, data, evaluate(policy, None, cell.episodes, cell.seed, **options), device)
         rows["curves"] = policy.log
         if cell.sweep:
             curve = sweep(policy, cell.curve_episodes, cell.seed, **options)

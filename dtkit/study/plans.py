@@ -20,6 +20,7 @@ from dtkit.yaml_files import read_yaml
 
 BUILTIN = Path(__file__).with_name("builtin")
 MAX_CELLS = 10_000
+SWEEP_ENDS = ("lowest target", "highest target")
 # robomimic's low-dimensional BC-RNN, in the words of Config.
 BC_RNN = dict(steps=100_000, context=10, layers=2, width=400, batch=100, learning_rate=1e-4)
 
@@ -77,6 +78,24 @@ class View(Section):
     ]
 
 
+class Comparison(Section):
+    """That `measure` is higher for `more` than for `less`.
+
+    They are two methods; or, with `method`, two targets of its sweep; or two qualities of the data.
+    """
+
+    dataset: str
+    measure: Literal["success", "return", "loss", "shortfall", "dense return", "bonus return"]
+    more: str
+    less: str
+    method: str | None = None
+    paper: str = ""  # what was published
+
+    @property
+    def of_data(self) -> bool:
+        return self.measure.endswith(" return")
+
+
 class Plan(Section):
     extends: str | None = None
     datasets: Listed[str]
@@ -92,6 +111,7 @@ class Plan(Section):
     presets: dict[str, Settings] = {}
     methods: Settings = {"DT": None}
     views: Settings = {}
+    claims: dict[str, Annotated[list[Any], BeforeValidator(_as_list), Field(min_length=1)]] = {}
 
 
 @dataclass(frozen=True)
@@ -127,6 +147,7 @@ class Study:
     name: str
     cells: list[Cell]
     views: dict[str, dict[str, Any]]  # the tables and figures to draw, with the paper's numbers
+    claims: dict[str, list[Comparison]]
 
 
 def _some(what: str, chosen: list[Item] | None, every: list[Item]) -> list[Item]:
@@ -178,12 +199,30 @@ def _view(view: View, plan: Plan, official: bool) -> dict[str, Any]:
     return view.model_dump() | {"dataset": _source(view.dataset, official)}
 
 
+def _comparison(comparison: Comparison, plan: Plan, cells: list[Cell], official: bool) -> Comparison:
+    check_choice("dataset of a claim", comparison.dataset, plan.datasets)
+    dataset = _source(comparison.dataset, official)
+    here = [cell for cell in cells if cell.dataset == dataset]
+    if len(plan.rewards) > 1:
+        raise DtkitError("A claim compares cells under one reward. Give `rewards` one entry.")
+    if comparison.method or comparison.measure == "shortfall":
+        check_choice("swept method of a claim", comparison.method, {cell.method: 0 for cell in here if cell.sweep})
+        check_choice("measure of a sweep", comparison.measure, ("success", "return", "shortfall"))
+    if not comparison.of_data:
+        for side in (comparison.more, comparison.less):
+            check_choice("side of a claim", side, SWEEP_ENDS if comparison.method else {c.method: 0 for c in here})
+    return comparison.model_copy(update={"dataset": dataset})
+
+
 def _extended(given: Any) -> Any:
     """With the keys of the built-in study that it extends, and of the one that that extends."""
     if not isinstance(given, dict) or not given.get("extends"):
         return given
     check_choice("built-in study", given["extends"], builtin_names())
-    return _extended(read_yaml(BUILTIN / f"{given['extends']}.yaml", as_text=True)) | given
+    inherited = _extended(read_yaml(BUILTIN / f"{given['extends']}.yaml", as_text=True))
+    if given.keys() & {"datasets", "rewards", "methods"}:  # its claims were about other cells
+        inherited.pop("claims", None)
+    return inherited | given
 
 
 def _study(name: str, plan: Plan, official: bool) -> Study:
@@ -202,7 +241,11 @@ def _study(name: str, plan: Plan, official: bool) -> Study:
         except DtkitError as error:
             raise DtkitError(f"method {method}: {error}") from None
     views = {title: _view(View.checked(given), plan, official) for title, given in plan.views.items()}
-    return Study(name, cells, views)
+    claims = {
+        claim: [_comparison(Comparison.checked(each), plan, cells, official) for each in given]
+        for claim, given in plan.claims.items()
+    }
+    return Study(name, cells, views, claims)
 
 
 def builtin_names() -> list[str]:

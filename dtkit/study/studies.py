@@ -8,12 +8,13 @@ from concurrent.futures import Future, as_completed
 from contextlib import closing
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import loky
 import pandas as pd
-import torch
 
-from dtkit.errors import DtkitError, check_count
+from dtkit.devices import every_device
+from dtkit.errors import DtkitError, NoDownload, check_count
 from dtkit.files import PathLike, remove_drafts, sole_writer
 from dtkit.progress import progress_bar
 from dtkit.study.cells import Scores, cell_data, check_folder, run_cell
@@ -29,20 +30,31 @@ def _require(package: str) -> None:
         raise DtkitError(f"This study needs {package}. In dtkit's checkout, run: pip install '.[{package}]'")
 
 
-def _locally(cells: list[Cell], folder: Path, jobs: int | None) -> Outcomes:
+def _locally(cells: list[Cell], folder: Path, jobs: int | None, devices: list[str]) -> Outcomes:
     if jobs is None:
-        jobs = 1 if torch.cuda.is_available() else loky.cpu_count()
+        jobs = loky.cpu_count() if devices == ["cpu"] else len(devices)
     check_count("jobs", jobs)
     workers = max(1, loky.cpu_count() // jobs)
     try:
         with Pool(min(jobs, len(cells)), processes=True) as pool:
-            yield from pool.run(partial(run_cell, folder=folder, workers=workers), cells)
+            on_each = [partial(run_cell, device=device, folder=folder, workers=workers) for device in devices]
+            yield from pool.run(on_each, cells)
     finally:
         for cell in cells:  # an interruption kills the workers as they write
             remove_drafts(folder / cell.folder)
 
 
-def _on_ray(cells: list[Cell], folder: Path, address: str, per_gpu: int) -> Outcomes:
+def ray_request(nodes: list[dict[str, float]], per_gpu: int, device: str | None) -> dict[str, Any]:
+    """What a cell asks for, given each node's resources. It must fit on any node with a GPU, however they differ."""
+    cores_a_gpu = [node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU")]
+    if device == "cpu" or (device is None and not cores_a_gpu):
+        return {"num_cpus": 1, "num_gpus": 0}
+    if not cores_a_gpu or device not in (None, "cuda"):
+        raise DtkitError(f"This Ray cluster cannot run on {device!r}. Use cpu or, where it has GPUs, cuda.")
+    return {"num_cpus": max(1, int(min(cores_a_gpu) / per_gpu)), "num_gpus": 1 / per_gpu}
+
+
+def _on_ray(cells: list[Cell], folder: Path, address: str, per_gpu: int, device: str | None) -> Outcomes:
     _require("ray")
     check_count("per-gpu", per_gpu)
     import ray
@@ -55,11 +67,11 @@ def _on_ray(cells: list[Cell], folder: Path, address: str, per_gpu: int) -> Outc
     except (OSError, ValueError) as error:
         raise DtkitError(f"Could not reach a Ray cluster at {address}: {error}") from error
     try:
-        has = ray.cluster_resources()
-        cores = max(1, int(has["CPU"] / has["GPU"] / per_gpu)) if has.get("GPU") else 1
+        request = ray_request([node["Resources"] for node in ray.nodes() if node["Alive"]], per_gpu, device)
+        device = "cuda" if request["num_gpus"] else "cpu"  # a cell sees only the GPU that Ray gives it
         # Ray retries a cell whose worker or node dies, and the cell resumes from its checkpoint.
-        remote = ray.remote(num_cpus=cores, num_gpus=1 / per_gpu if has.get("GPU") else 0, max_calls=1)(run_cell)
-        futures = {remote.remote(cell, folder, cores).future(): cell for cell in cells}
+        remote = ray.remote(**request, max_calls=1)(run_cell)
+        futures = {remote.remote(cell, device, folder, request["num_cpus"]).future(): cell for cell in cells}
         for future in as_completed(futures):
             yield futures[future], future
     finally:
@@ -74,7 +86,10 @@ def _check(study: Study, folder: Path) -> None:
     for cell in study.cells:
         groups.setdefault(str((cell.dataset, cell.reward, cell.quality)), []).append(cell)
     for cells in groups.values():
-        data = cell_data(cells[0])
+        try:
+            data = cell_data(cells[0])
+        except NoDownload:  # no mistake: those cells will say so, and the others can run
+            continue
         data.spec.engine()
         for cell in cells:
             check_folder(cell, data, folder)
@@ -87,12 +102,16 @@ def run_study(
     jobs: int | None = None,
     ray: str | None = None,
     per_gpu: int = 4,
+    device: str | None = None,
     command: str = "",
 ) -> pd.DataFrame:
     """One row a cell. A cell that failed has its cause under `error`, and is tried again by the next call."""
     folder = Path(folder).expanduser().absolute()
+    if ray:
+        outcomes = _on_ray(study.cells, folder, ray, per_gpu, device)
+    else:
+        outcomes = _locally(study.cells, folder, jobs, every_device(device))
     _check(study, folder)
-    outcomes = _on_ray(study.cells, folder, ray, per_gpu) if ray else _locally(study.cells, folder, jobs)
     scores: dict[str, Scores] = {}
     with sole_writer(folder), closing(outcomes), progress_bar(study.name, len(study.cells), "cell") as bar:
         for cell, outcome in outcomes:

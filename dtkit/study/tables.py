@@ -8,6 +8,7 @@ import pandas as pd
 from dtkit.errors import DtkitError
 from dtkit.files import PathLike, write_text
 from dtkit.study.cells import Scores
+from dtkit.study.claims import judge
 from dtkit.study.plans import Study
 
 FORMAT = 1
@@ -20,6 +21,10 @@ def _as_text(value: object) -> object:
     return f"'{value}" if isinstance(value, str) and value.startswith(tuple("=+-@\t\r'")) else value
 
 
+def _as_typed(text: str) -> str:
+    return text.removeprefix("'")
+
+
 def write_tables(study: Study, scores: dict[str, Scores], folder: Path, command: str) -> pd.DataFrame:
     """`scores` are by each cell's folder. Returns the table of results."""
     tables = {}
@@ -28,6 +33,9 @@ def write_tables(study: Study, scores: dict[str, Scores], folder: Path, command:
         tables[name] = pd.DataFrame(rows, columns=None if rows else KEY)
     columns = dict.fromkeys([*tables["results"], "success", "return", "error"])
     tables["results"] = tables["results"].reindex(columns=list(columns))
+    (folder / "claims.csv").unlink(missing_ok=True)
+    if study.claims:
+        tables["claims"] = judge(study, tables)
     for name, table in tables.items():
         write_text(folder / f"{name}.csv", table.map(_as_text).to_csv(index=False, float_format="%.6g"))
     about = {"format": FORMAT, "name": study.name, "command": command, "views": study.views}
@@ -35,10 +43,18 @@ def write_tables(study: Study, scores: dict[str, Scores], folder: Path, command:
     return tables["results"]
 
 
+def read_claims(folder: Path) -> pd.DataFrame:
+    """Empty for a study that makes none."""
+    if not (folder / "claims.csv").exists():
+        return pd.DataFrame()
+    texts = ("claim", "dataset", "more", "less", "method", "paper")
+    return pd.read_csv(folder / "claims.csv", converters=dict.fromkeys(texts, _as_typed))
+
+
 def read_tables(folder: PathLike) -> tuple[dict, dict[str, pd.DataFrame]]:
     """The study's description, and its tables by name."""
     folder = Path(folder).expanduser()
-    as_typed = dict.fromkeys(KEY[:3], lambda text: text.removeprefix("'"))
+    as_typed = dict.fromkeys(KEY[:3], _as_typed)
     try:
         about = json.loads((folder / "study.json").read_bytes())
         if about["format"] != FORMAT:

@@ -1,8 +1,8 @@
 """Train the behaviour policies that record hopper-mixed and walker2d-mixed.
 
     pip install -e '.[behaviour]'
-    python scripts/train_behaviour.py hopper long
-    python scripts/train_behaviour.py hopper short
+    python scripts/train_ppo.py hopper long
+    python scripts/train_ppo.py hopper short
 
 Each command trains one PPO run, scores its snapshots, and writes its policies into the package. The long run gives
 the best policy and the short one the other four. They learn different gaits. With policies from a single run, plain BC
@@ -21,6 +21,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.vec_env import VecNormalize
 
 from dtkit.demos import walkers
+from dtkit.demos.checkpoints import FOLDER
 from dtkit.tasks import find_task
 
 SNAPSHOT_STEPS = {"long": 8 * 512 * 12, "short": 8 * 512 * 3}
@@ -70,7 +71,7 @@ def pick(task: str, run: str, folder: Path) -> None:
     snapshots = [load_file(path) for path in sorted(folder.glob("*.safetensors"))]
     played = [walkers.play(find_task(task), snapshot, range(10)) for snapshot in snapshots]
     returns = np.array([np.mean([episode.total for episode in episodes]) for episodes in played])
-    path = walkers.FOLDER / f"{task}.safetensors"
+    path = FOLDER / f"{task}.safetensors"
     stored = load_file(path) if path.exists() else {}
     for quality, wanted in RETURNS[run].items():
         index = np.abs(returns - min(wanted, returns.max())).argmin()

@@ -1,0 +1,63 @@
+"""Which device trains, in what precision, and its random numbers."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from dtkit.errors import DtkitError
+
+
+def choose_device(device: str | None) -> torch.device:
+    """CUDA where it works, unless another is named."""
+    if device is None and not torch.cuda.is_available() and torch.cuda.device_count():  # counted by the driver
+        warnings.warn(
+            f"dtkit is using the CPU: this machine has an NVIDIA GPU, but torch's CUDA {torch.version.cuda} cannot "
+            "start on its driver. Update the driver (CUDA 13 needs 580 or later), or install a torch built for the "
+            "CUDA version that nvidia-smi shows. device='cpu' silences this.",
+            stacklevel=1,
+        )
+    try:
+        return torch.zeros((), device=device or ("cuda" if torch.cuda.is_available() else "cpu")).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise DtkitError(f"The device {device!r} cannot be used: {error}. Leave it out, or use 'cpu'.") from error
+
+
+def every_device(device: str | None) -> list[str]:
+    """For work in parallel: all the GPUs, unless one device is named."""
+    chosen = choose_device(device)
+    if chosen.type == "cuda" and device in (None, "cuda"):
+        return [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    return [str(chosen)]
+
+
+def device_name(device: torch.device) -> str:
+    return torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
+
+
+def has_bf16(device: torch.device) -> bool:
+    """In hardware. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def seed_generator(device: torch.device, seed: int) -> None:
+    """That device's alone, where `torch.manual_seed` would reach every GPU."""
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index].manual_seed(seed)
+    elif device.type == "mps":
+        torch.mps.manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)
+
+
+@contextmanager
+def seeded(device: torch.device, seed: int) -> Iterator[None]:
+    """The caller's random numbers are left as they were."""
+    on_cpu = device.type == "cpu"
+    with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
+        torch.default_generator.manual_seed(seed)
+        seed_generator(device, seed)
+        yield
