@@ -9,7 +9,8 @@ from helpers import python
 import dtkit as dt
 
 PACKAGE = Path(dt.__file__).parent
-RECORDS = ["errors", "validation", "files", "yaml_files", "machine", "progress", "workers", "intervals", "episodes"]
+RECORDS = ["errors", "validation", "files", "yaml_files", "devices", "machine", "progress", "workers"]
+RECORDS += ["intervals", "episodes"]
 VERBS = ["migrations", "policy", "runs", "evaluation", "training"]
 # The method comes before the simulator, so that it can know neither tasks nor formats.
 LAYERS = [*RECORDS, "rewards", "method", "sim", "tasks", "rollouts", "data", "formats", "demos", "sources", *VERBS]

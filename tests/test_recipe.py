@@ -10,6 +10,8 @@ from helpers import arrays_of, chase, small
 import dtkit as dt
 from dtkit import training
 from dtkit.data.dataset import with_reward
+from dtkit.demos.arms import STYLES, operate
+from dtkit.demos.operators import LiftOperator
 from dtkit.method.mirror import find_mirror
 from dtkit.method.optimiser import Optimiser
 from dtkit.method.windows import Buffer
@@ -20,8 +22,9 @@ def pusht():
     return with_reward(dt.collect("pusht", lambda seen: chase(seen, 15), 40, horizon=100))
 
 
-def test_the_default_learns_lift_and_follows_its_target():
-    policy = dt.train(dt.load("lift-mixed", scale=0.06), dt.Config(steps=1500))
+def test_the_default_learns_lift_and_follows_its_target(lift):
+    scripted = [operate(LiftOperator, quality, range(20 * n, 20 * n + 20)) for n, quality in enumerate(STYLES)]
+    policy = dt.train(sum((dt.Dataset(each, lift.spec) for each in scripted), lift), dt.Config(steps=1500))
     targets = policy.targets(2)
     slow, fast = dt.sweep(policy, 10, targets=targets, horizon=150).to_dict("records")
     assert min(slow["success"], fast["success"]) >= 0.7

@@ -163,7 +163,7 @@ def test_a_study_keeps_what_the_one_that_it_extends_extends(path):
     path.write_text("extends: paper-quick\nepisodes: 7")
     mine, quick = read_study(path), read_study("paper-quick")
     assert [(cell.key, cell.config) for cell in mine.cells] == [(cell.key, cell.config) for cell in quick.cells]
-    assert mine.views == quick.views != {} and mine.cells[0].episodes == 7
+    assert mine.claims == quick.claims != {} and (mine.cells[0].episodes, mine.cells[0].reward) == (7, "bonus")
 
 
 def test_a_dataset_that_cannot_be_downloaded_fails_its_own_cells(path, empty_cache, monkeypatch):

@@ -22,9 +22,9 @@ class Style:
     speed: float  # the longest move, as a share of the controller's limit
     clearance: float  # metres kept above the item on the way to it
     aim: float  # deviation of the error in aiming at the item, in metres
-    pause: float  # mean steps of hesitation between moves
-    lag: float  # share of the last action that carries over
-    drift: float  # deviation of slow noise on actions
+    pause: float = 0.0  # mean steps of hesitation between moves
+    lag: float = 0.0  # share of the last action that carries over
+    drift: float = 0.0  # deviation of slow noise on actions
 
 
 def _yaw(quaternion: Vector) -> float:

@@ -64,6 +64,7 @@ class Method(Section, extra="allow"):
     seeds: Listed[Seed] | None = None
     datasets: Listed[str] | None = None
     quality: Listed[str] | None = None
+    score_episodes: Count | None = None  # `episodes` is a setting of `Config`
     evaluations: Annotated[Whole, Field(ge=0)] = 0
     sweep: bool = False
 
@@ -182,7 +183,7 @@ def _cells(name: str, method: Method, plan: Plan, official: bool) -> list[Cell]:
             scale=plan.scale,
             bonus=plan.bonus,
             quality=method.quality,
-            episodes=plan.episodes,
+            episodes=method.score_episodes or plan.episodes,
             curve_episodes=plan.curve_episodes or plan.episodes,
             horizon=plan.horizon,
             evaluations=method.evaluations,
