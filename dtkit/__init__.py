@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from dtkit.tasks import make_env
     from dtkit.training import train
 
+__version__ = "0.3.0"  # here, so that a checkout runs without being installed
+
 _HOMES = {
     "data.dataset": ("Dataset", "relabel"),
     "rewards": ("Dense", "Sparse", "SuccessBonus"),

@@ -44,13 +44,12 @@ def has_bf16(device: torch.device) -> bool:
 
 
 def seed_generator(device: torch.device, seed: int) -> None:
-    """That device's alone, where `torch.manual_seed` would reach every GPU."""
+    """No other GPU's, which `torch.manual_seed` would reach."""
     if device.type == "cuda":
         torch.cuda.default_generators[device.index].manual_seed(seed)
-    elif device.type == "mps":
+    if device.type == "mps":
         torch.mps.manual_seed(seed)
-    else:
-        torch.default_generator.manual_seed(seed)
+    torch.default_generator.manual_seed(seed)
 
 
 @contextmanager
@@ -58,6 +57,5 @@ def seeded(device: torch.device, seed: int) -> Iterator[None]:
     """The caller's random numbers are left as they were."""
     on_cpu = device.type == "cpu"
     with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
-        torch.default_generator.manual_seed(seed)
         seed_generator(device, seed)
         yield

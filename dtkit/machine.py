@@ -5,10 +5,14 @@ from importlib.metadata import version
 
 import loky
 
+import dtkit
+
 
 def versions() -> dict[str, str]:
-    packages = ("dtkit", "torch", "numpy", "mujoco", "robosuite", "gymnasium")
-    return {"python": platform.python_version()} | {name: version(name) for name in packages}
+    packages = ("torch", "numpy", "mujoco", "robosuite", "gymnasium")
+    return {"python": platform.python_version(), "dtkit": dtkit.__version__} | {
+        name: version(name) for name in packages
+    }
 
 
 def describe_machine(device: str | None = None) -> str:

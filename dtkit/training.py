@@ -147,6 +147,7 @@ def train(
     if first_run:
         first = runs.read_record(first_run)
         config = (config or first.config).filled(asdict(first.config))
+        config = replace(config, squash=first.config.squash)  # it sets what the weights' outputs mean
         shape = shape.following(first.shape)
     config = recipe.settle(config or Config(), data, shape)
 

@@ -77,6 +77,8 @@ if __name__ == "__main__":
         chosen = choose_device(arguments.device)
     except dt.DtkitError as error:
         raise SystemExit(error) from None
+    if chosen.type == "cuda":
+        torch.cuda.set_device(chosen)  # the one that timings wait for
     lines = [f"| On {describe_machine(arguments.device)}, torch {torch.__version__} | |", "|---|---|"]
     for label, value in rows(chosen, arguments.tiny):
         lines.append(f"| {label} | {value} |")

@@ -8,6 +8,7 @@ import dtkit as dt
 from dtkit.show import study_views
 from dtkit.study.claims import judge
 from dtkit.study.plans import read_study
+from dtkit.study.studies import run_study
 from dtkit.study.tables import read_claims, write_tables
 
 STUDY = "datasets: lift-mixed\nscale: 0.006\nseeds: [0, 1, 2]\nmethods: {A: {sweep: true}, B: }\nclaims:\n"
@@ -63,7 +64,7 @@ def test_losses_sweeps_and_claims_of_several_parts(tmp_path, monkeypatch):
         tmp_path,
         {"A": [50] * 3, "B": [50] * 3},
         Fits=["measure: loss, more: B, less: A, paper: =<b>1"],
-        Steers=[follows, short],
+        Steers=[follows, short, short.replace("highest target", "zero")],
         Half=[follows, "measure: success, more: A, less: B"],
         Wrong=[follows, "measure: loss, more: A, less: B"],
     )
@@ -71,7 +72,7 @@ def test_losses_sweeps_and_claims_of_several_parts(tmp_path, monkeypatch):
         "cannot tell",
         "does not hold",
     ]
-    np.testing.assert_allclose(table[["of_more", "of_less"]][:3], [[1.1, 0.1], [449, 379], [21, 1]])
+    np.testing.assert_allclose(table[["of_more", "of_less"]][:4], [[1.1, 0.1], [449, 379], [21, 1], [21, 0]])
 
     shown = []
     monkeypatch.setattr(study_views, "display", lambda *things: shown.extend(thing.data for thing in things))
@@ -105,8 +106,10 @@ def test_cells_that_failed_give_no_verdict(tmp_path):
         ("measure: shortfall, more: A, less: B", "swept method"),
         ("measure: return, method: B, more: lowest target, less: highest target", "swept method"),
         ("measure: speed, more: A, less: B", "measure"),
+        ("measure: return, more: A, less: A", "with itself"),
+        ("measure: dense return, more: machine, less: god", "'god'"),
     ],
 )
 def test_mistaken_claims_are_refused(tmp_path, comparison, cause):
     with pytest.raises(dt.DtkitError, match=cause):
-        study_of(tmp_path, X=[comparison])
+        run_study(study_of(tmp_path, X=[comparison]), tmp_path / "out")

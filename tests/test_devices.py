@@ -63,6 +63,16 @@ def test_bf16_rounds_neither_inputs_nor_outputs(lift, tokens, head):
     assert torch.float64 not in [part.dtype for part in (*buffer.steps, buffer.cumulative, *model.buffers())]
 
 
+def test_a_users_head_trains_in_float32(toy, monkeypatch):
+    head, types = dt.Regression(torch.nn.Linear(16, 2), 2), set()
+    monkeypatch.setattr("dtkit.method.optimiser.has_bf16", lambda device: True)
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda layer, _, output: types.add(output.dtype) if getattr(layer, "out_features", 0) == 2 else None
+    ):
+        dt.train(toy, small(steps=1, batch=2000, chunk=1), model=head, device="cpu")
+    assert types == {torch.float32}
+
+
 @pytest.mark.parametrize("rate", [0.05, 0.1, 0.9])
 def test_dropout_drops_its_share_and_keeps_the_mean(rate):
     torch.manual_seed(0)

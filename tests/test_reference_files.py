@@ -128,6 +128,7 @@ def test_a_reflected_pusht_episode_could_have_been_recorded(reference):
     mirror, env = find_mirror(data, shape), dt.make_env("pusht")
     for episode in data[:5]:
         image = reflected(episode, mirror, shape)
+        assert 0 <= image.observations[:, 4].min() <= image.observations[:, 4].max() < 2 * np.pi + 0.01
         env.reset(options={"state": image.observations[0]})
         for action in image.actions[:40]:
             seen, reward, *_ = env.step(action)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -48,6 +49,12 @@ def test_an_unfinished_run_of_format_2_goes_on_with_its_own_config_and_can_be_fi
     assert (stopped.step, finished.step, finished.log[:1]) == (1, 30, stopped.log)
     sizes = {"heads": 1, "modes": 2}
     assert dt.train(data, dt.Config(steps=2, **sizes), init=run).config.head == "gmm"
+
+
+def test_fine_tuning_keeps_an_old_paper_runs_means_unsquashed(lift):
+    first = dt.load_policy(STORED / "2" / "paper")
+    config = replace(first.config, steps=1, squash=dt.Config.preset("paper-small").squash)
+    assert config.squash and not dt.train(lift, config, init=first).config.squash
 
 
 def test_a_study_of_format_1():

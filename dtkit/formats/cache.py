@@ -12,6 +12,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save_file
 
+import dtkit
 from dtkit.data.dataset import Dataset
 from dtkit.data.spool import read_states, write_states
 from dtkit.episodes import ARRAYS, Episode
@@ -73,7 +74,7 @@ class Cache:
 
     def get(self, path: Path, settings: object, read: Callable[[], Dataset]) -> Dataset:
         """`read()`, or its result for an earlier file with the same bytes and `settings`."""
-        key = digest([self._content(path), settings, FORMAT, version("dtkit"), version("mujoco")])
+        key = digest([self._content(path), settings, FORMAT, dtkit.__version__, version("mujoco")])
         entry = self.folder / f"{key}.safetensors"
         with suppress(OSError, SafetensorError):
             return _fetch(entry)

@@ -22,6 +22,7 @@ class Mirror(NamedTuple):
     goal: complex
     goal_angle: float
     axis: complex  # the line's direction in the object's frame
+    least_angle: float  # where the data's angles wrap
 
     def reflect(self, points: Points) -> Points:
         direction = self.axis * np.exp(1j * self.goal_angle)
@@ -60,6 +61,7 @@ def find_mirror(episodes: Sequence[Episode], shape: Shape) -> Mirror | None:
     at_goal = (np.abs(_points(ends, pose) - goal) < 2 * near) & (np.abs(np.exp(1j * ends[:, pose + 2]) - facing) < 0.2)
     if at_goal.mean() < 0.5:
         return None
+    least_angle = float(min(episode.observations[:, pose + 2].min() for episode in episodes))
 
     def distance(points: Points) -> float:
         return np.percentile(KDTree(_rows(outline)).query(_rows(points))[0], 75)
@@ -67,7 +69,7 @@ def find_mirror(episodes: Sequence[Episode], shape: Shape) -> Mirror | None:
     for axis in (1, 1j):
         # A shift spoils a true outline, but not a cloud of points, which would fit any reflection.
         if distance(axis**2 * np.conj(outline)) < 0.5 * distance(outline + near * (1 + 1j)):
-            return Mirror(goal, float(np.angle(facing)), axis)
+            return Mirror(goal, float(np.angle(facing)), axis, least_angle)
     return None
 
 
@@ -77,6 +79,7 @@ def reflected(episode: Episode, mirror: Mirror, shape: Shape) -> Episode:
     seen = episode.observations.copy()
     for column in (point, pose):
         seen[:, column : column + 2] = _rows(mirror.reflect(_points(seen, column)))
-    seen[:, pose + 2] = 2 * mirror.goal_angle - seen[:, pose + 2]
+    angles = 2 * mirror.goal_angle - seen[:, pose + 2]
+    seen[:, pose + 2] = mirror.least_angle + (angles - mirror.least_angle) % (2 * np.pi)
     actions = _rows(mirror.reflect(_points(episode.actions))).astype(np.float32)
     return replace(episode, observations=seen, actions=actions, final_observation=None, states=None)

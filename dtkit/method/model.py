@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -96,7 +97,9 @@ class DecisionTransformer(nn.Module):
             targets = tuple(last_step(each, window) for each in targets)  # type: ignore[assignment]
         hidden, actions, mask, observation = targets
         actions = self.features.scaled(self.features.at_speed(actions, batch.speed), observation)
-        action_loss = (self.head.loss(hidden, actions, mask) * mask[..., 0]).sum() / mask.sum()
+        # dtkit's heads keep their own last layer in float32. A user's is kept there whole.
+        with torch.autocast(hidden.device.type, enabled=False) if self.head in self.own else nullcontext():
+            action_loss = (self.head.loss(hidden.float(), actions, mask) * mask[..., 0]).sum() / mask.sum()
         return action_loss, value_loss
 
     # Acting

@@ -54,7 +54,7 @@ class Optimiser:
             action_loss, value_loss = self.model.losses(batch)
         self.adamw.zero_grad()
         (action_loss + value_loss).backward()
-        torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip, foreach=True)
+        torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip)
         self.adamw.step()
         self.total += action_loss.detach()
 

@@ -90,7 +90,8 @@ class Buffer:
 
     def sample(self, count: int) -> Int[Tensor, " count"]:
         """Places, each as likely as its episode's probability says."""
-        return torch.searchsorted(self.cumulative, torch.randint(WHOLE, [count], device=self.device))
+        source = "cpu" if self.device.type == "mps" else self.device  # its random integers may have only 32 bits
+        return torch.searchsorted(self.cumulative, torch.randint(WHOLE, [count], device=source).to(self.device))
 
     def spread(self, count: int) -> Int[Tensor, " count"]:
         """Like `sample`, but evenly and with no randomness."""

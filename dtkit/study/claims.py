@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from dtkit.data.dataset import relabel
+from dtkit.errors import DtkitError
 from dtkit.intervals import difference_interval, mean_interval
 from dtkit.rewards import SuccessBonus
 from dtkit.sources import load
@@ -17,6 +18,16 @@ HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 
 Tables = dict[str, pd.DataFrame]
 Row = dict[str, Any]
+
+
+def check_claims(study: Study, cell: Cell) -> None:
+    """Refuse those on this cell's dataset that it could never settle."""
+    for comparison in (each for claim in study.claims.values() for each in claim if each.dataset == cell.dataset):
+        data = load(cell.dataset, task=cell.task, scale=cell.scale)
+        if comparison.of_data:
+            data.filter(quality=[comparison.more, comparison.less])
+        if comparison.measure == "success" and not data.has_success:
+            raise DtkitError(f"A claim measures success, which {cell.dataset} does not have. Measure the return.")
 
 
 def _of_data(comparison: Comparison, cell: Cell) -> Row:
@@ -43,7 +54,8 @@ def _by_seed(comparison: Comparison, side: str, tables: Tables) -> pd.Series:
     if comparison.method:
         rows = rows.assign(shortfall=rows.target - rows["return"])
         rows = rows.sort_values("target", ascending=side == "highest target")
-    return rows.groupby("seed")[comparison.measure].last()
+    values = rows.groupby("seed")[comparison.measure].last()
+    return 0 * values if comparison.method and side == "zero" else values
 
 
 def _of_policies(comparison: Comparison, tables: Tables) -> Row:

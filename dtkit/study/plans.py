@@ -20,7 +20,7 @@ from dtkit.yaml_files import read_yaml
 
 BUILTIN = Path(__file__).with_name("builtin")
 MAX_CELLS = 10_000
-SWEEP_ENDS = ("lowest target", "highest target")
+SWEEP_SIDES = ("lowest target", "highest target", "zero")
 # robomimic's low-dimensional BC-RNN, in the words of Config.
 BC_RNN = dict(steps=100_000, context=10, layers=2, width=400, batch=100, learning_rate=1e-4)
 
@@ -209,9 +209,12 @@ def _comparison(comparison: Comparison, plan: Plan, cells: list[Cell], official:
     if comparison.method or comparison.measure == "shortfall":
         check_choice("swept method of a claim", comparison.method, {cell.method: 0 for cell in here if cell.sweep})
         check_choice("measure of a sweep", comparison.measure, ("success", "return", "shortfall"))
+    if comparison.more == comparison.less:
+        raise DtkitError(f"A claim compares {comparison.more} with itself. Change `more` or `less`.")
     if not comparison.of_data:
+        methods = {cell.method: 0 for cell in here if not (cell.robomimic and comparison.measure == "loss")}
         for side in (comparison.more, comparison.less):
-            check_choice("side of a claim", side, SWEEP_ENDS if comparison.method else {c.method: 0 for c in here})
+            check_choice("side of a claim", side, SWEEP_SIDES if comparison.method else methods)
     return comparison.model_copy(update={"dataset": dataset})
 
 

@@ -18,6 +18,7 @@ from dtkit.errors import DtkitError, NoDownload, check_count
 from dtkit.files import PathLike, remove_drafts, sole_writer
 from dtkit.progress import progress_bar
 from dtkit.study.cells import Scores, cell_data, check_folder, run_cell
+from dtkit.study.claims import check_claims
 from dtkit.study.plans import Cell, Study
 from dtkit.study.tables import write_tables
 from dtkit.workers import Pool
@@ -91,6 +92,7 @@ def _check(study: Study, folder: Path) -> None:
         except NoDownload:  # no mistake: those cells will say so, and the others can run
             continue
         data.spec.engine()
+        check_claims(study, cells[0])
         for cell in cells:
             check_folder(cell, data, folder)
 

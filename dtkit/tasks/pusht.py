@@ -6,11 +6,12 @@ over the 0.95 that counts as success.
 """
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import shapely
 from gymnasium.spaces import Box
 
 from dtkit.episodes import Episode, Rows, Scene, Vector
@@ -21,6 +22,8 @@ from dtkit.sim.suite import spare_opencv
 from dtkit.tasks.task import Engine, Layout, Task
 
 if TYPE_CHECKING:
+    from shapely import Polygon
+
     from dtkit.sim.rendering import Frames
 
 SIZE = 512
@@ -28,17 +31,21 @@ SUBSTEPS = 10
 TEE = np.array([-60, 60, 60 + 30j, 15 + 30j, 15 + 120j, -15 + 120j, -15 + 30j, -60 + 30j])  # corners, as x + iy
 
 
-def outline(x: float, y: float, angle: float) -> shapely.Polygon:
+def outline(x: float, y: float, angle: float) -> "Polygon":
+    import shapely  # here, so that the other tasks run without it
+
     corners = complex(x, y) + TEE * np.exp(1j * angle)
     return shapely.polygons(corners.view(float).reshape(-1, 2))
 
 
-GOAL = outline(256, 256, np.pi / 4)
+@cache
+def goal_outline() -> "Polygon":
+    return outline(256, 256, np.pi / 4)
 
 
 def coverage(x: float, y: float, angle: float) -> float:
     """gym-pusht's own takes the block's shapes in an order that changes between processes, and its rounding with it."""
-    return outline(x, y, angle).intersection(GOAL).area / GOAL.area
+    return outline(x, y, angle).intersection(goal_outline()).area / goal_outline().area
 
 
 class PushTEnv(StateEnv):
@@ -69,26 +76,24 @@ class PushTEnv(StateEnv):
         self.world.block.position = row[2:4].tolist()
         self.world.agent.position = row[:2].tolist()
 
-    def _accelerated(self, goal: complex, position: complex, velocity: complex) -> complex:
-        """A substep of gym-pusht's PD controller. Points are complex numbers, which Python adds quickly."""
-        return velocity + (self.world.k_p * (goal - position) - self.world.k_v * velocity) * self.world.dt
+    def _substeps(self, action: Vector) -> Iterator[None]:
+        """Set the agent's velocity for each, as gym-pusht's PD controller does. Nothing can push the agent."""
+        world, agent = self.world, self.world.agent
+        # Points are complex numbers, which Python adds quickly.
+        goal, position, velocity = complex(*action), complex(*agent.position), complex(*agent.velocity)
+        for _ in range(SUBSTEPS):
+            velocity += (world.k_p * (goal - position) - world.k_v * velocity) * world.dt
+            position += velocity * world.dt
+            agent.velocity = velocity.real, velocity.imag
+            yield
 
     def command(self, action: Vector) -> None:
-        """A state lacks the agent's velocity. Nothing can push the agent, so its controller gives that exactly."""
-        agent = self.world.agent
-        goal, position, velocity = complex(*action), complex(*agent.position), complex(*agent.velocity)
-        for _ in range(SUBSTEPS):
-            velocity = self._accelerated(goal, position, velocity)
-            position += velocity * self.world.dt
-        agent.velocity = velocity.real, velocity.imag
+        """A state lacks the agent's velocity, which its controller gives exactly."""
+        for _ in self._substeps(action):
+            pass
 
     def move(self, action: Vector) -> None:
-        agent = self.world.agent
-        goal, position, velocity = complex(*action), complex(*agent.position), complex(*agent.velocity)
-        for _ in range(SUBSTEPS):
-            velocity = self._accelerated(goal, position, velocity)
-            position += velocity * self.world.dt
-            agent.velocity = velocity.real, velocity.imag
+        for _ in self._substeps(action):
             self.world.space.step(self.world.dt)
 
     def read(self) -> Reading:

@@ -48,7 +48,8 @@ claims:
       more: highest target
       less: lowest target
       paper: It rises with the target, on Can (Figure 6)
-    - {<<: *sweep, measure: shortfall, more: lowest target, less: highest target, paper: Well short at 360 to 400}
+    - {<<: *sweep, measure: shortfall, more: lowest target, less: zero, paper: Well short at 360 to 400}
+    - {<<: *sweep, measure: shortfall, more: lowest target, less: highest target, paper: Closer at high targets}
 
 views:
   Lift:
