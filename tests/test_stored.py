@@ -13,13 +13,18 @@ import dtkit as dt
 from dtkit.study.tables import read_tables
 
 STORED = Path(__file__).with_name("stored")
-ACTIONS = json.loads((STORED / "actions.json").read_text())  # as 0.2.0 took them
+ACTIONS = json.loads((STORED / "actions.json").read_text())  # as their release took them
 
 
 def test_a_dataset_of_format_1():
     data = dt.load(STORED / "1" / "dataset.hdf5")
     assert (data.task, data.rule, data.fingerprint) == ("lift", dt.SuccessBonus(500), "23529eac96979e24")
     assert (data[0].success, data[0].quality, data[0].states.shape) == (True, "proficient", (34, 32))
+
+
+def test_a_dataset_of_format_2():
+    data = dt.load(STORED / "3" / "dataset.hdf5")
+    assert (data.fingerprint, data[0].terminated) == ("f309021edaed7b11", True)
 
 
 def test_a_walkers_dataset_of_format_1():
