@@ -102,27 +102,26 @@ def steering(sweeps: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows).T.dropna(axis=1, how="all")
 
 
-def _comparison(row: Any) -> dict[str, str]:
+def _comparison(row: Any) -> Markup:
     scale, digits, unit = {"success": (100, 0, "%"), "loss": (1, 2, "")}.get(row.measure, (1, 1, ""))
     more, less = (f"{scale * value:.{digits}f}{unit}" for value in (row.of_more, row.of_less))
-    whose = f" of {row.method}" if row.method else ""
-    interval = f"{scale * row.low:+.{digits}f} to {scale * row.high:+.{digits}f}"
-    return {
-        "Predicted": f"Higher {row.measure}{whose} for {row.more} than for {row.less}",
-        "Data": row.dataset,
-        "Here": "not measured" if np.isnan(row.of_more) else f"{more} against {less}",
-        "Difference": "" if np.isnan(row.low) else interval,
-        "Outcome": row.outcome,
-        "The paper": row.paper,
-    }
+    found = f"{more} for “{row.more}” against {less} for “{row.less}”"
+    if not np.isnan(row.low):
+        found += f" (difference {scale * row.low:+.{digits}f} to {scale * row.high:+.{digits}f})"
+    subject = row.measure.capitalize() + f" of {row.method}" * bool(row.method)
+    paper = f" The paper: {row.paper}." * bool(row.paper)
+    found = "not measured" if np.isnan(row.of_more) else found
+    return Markup("<li>{} on {}: {}. <b>{}.</b>{}</li>").format(
+        subject, row.dataset, found, row.outcome.capitalize(), paper
+    )
 
 
 def show_claims(claims: pd.DataFrame) -> None:
     rule = "A claim holds where the 95% interval of every difference is above zero, and does not where one is below."
     display(markup.note(rule))
     for claim, rows in claims.groupby("claim", sort=False):
-        table = pd.DataFrame(map(_comparison, rows.itertuples())).set_index("Predicted").rename_axis(None)
-        display(HTML(Markup("<h4>{}: {}</h4>").format(claim, rows.verdict.iloc[0])), markup.table(table))
+        comparisons = Markup().join(map(_comparison, rows.itertuples()))
+        display(HTML(Markup("<h4>{}: {}</h4><ul>{}</ul>").format(claim, rows.verdict.iloc[0], comparisons)))
 
 
 def _over_training(curves: pd.DataFrame, column: str) -> go.Figure:
