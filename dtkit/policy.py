@@ -118,5 +118,6 @@ class Policy:
         if self._actor is None:
             raise DtkitError("Call reset(target) at the start of each episode, before act().")
         dense = self.spec.pay(reward or 0.0, success)
-        running = Running(np.array([0]), self._flat(observation)[None], np.array([dense]), np.array([bool(success)]))
+        seen = self.spec.up_to_date(self._flat(observation))
+        running = Running(np.array([0]), seen[None], np.array([dense]), np.array([bool(success)]))
         return self._actor(running)[0]

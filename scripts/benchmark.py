@@ -78,7 +78,9 @@ def d3rlpy() -> None:
     command = [sys.executable, Path(__file__).with_name("time_d3rlpy.py"), *sizes]
     ours, times = our_optimiser(data, dt.Config.preset("original"), torch.device("cpu")), []
     for _ in range(3):
-        printed = subprocess.check_output(command, env=os.environ | {"PYTHONPATH": str(folder)}, text=True)
+        printed = subprocess.check_output(
+            command, env=os.environ | {"PYTHONPATH": str(folder)}, stderr=subprocess.DEVNULL
+        )
         each = [1000 * seconds(lambda: ours.step(0)) for _ in range(15)]
         times.append([np.median(each[3:]), float(printed.split()[-1])])
     compare("original training step, against d3rlpy", *np.median(times, 0), "ms")

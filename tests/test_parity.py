@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import stock, stock_observation
+from helpers import small, stock, stock_observation
 from scipy.stats import ks_2samp
 
 import dtkit as dt
@@ -87,3 +87,15 @@ def test_both_engines_give_a_policy_the_same_episode(lift_policy):
     for one, other in zip(fast.episodes, slow.episodes, strict=True):
         np.testing.assert_allclose(one.observations, other.observations, atol=1e-3)
     np.testing.assert_allclose(fast.returns, slow.returns, atol=1e-3)
+
+
+def test_robosuites_late_relative_pose_does_not_reach_a_policy():
+    policy, env = dt.train(dt.load("can-mixed", scale=0.001), small(chunk=1)), stock("PickPlaceCan")
+    raw = env.reset()
+    for _ in range(3):
+        late = {key: raw["object-state" if key == "object" else key].copy() for key in policy.spec.columns}
+        current = stock_observation(env)
+        assert np.abs(late["object"] - current["object"]).max() > 0.003
+        actions = [(policy.reset(), policy.act(seen))[1] for seen in (late, current)]
+        np.testing.assert_allclose(*actions, atol=5e-3)
+        raw = env.step(np.r_[0, 0, -1, 0, 0, 1, 0])[0]

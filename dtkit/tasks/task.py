@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 import gymnasium
 import numpy as np
 
-from dtkit.episodes import Episode, Rows, Scene
+from dtkit.episodes import Episode, Rows, Scene, Vector
 from dtkit.errors import DtkitError, NoVideo, check_choice, check_count
 from dtkit.rewards import Dense, Rule
 
@@ -138,6 +138,10 @@ class Task:
     def limit(self, actions: Rows) -> Rows:
         """The actions as the robot takes them."""
         return actions
+
+    def up_to_date(self, observation: Vector) -> Vector:
+        """An observation from a user's own loop, as this task's environment would have given it."""
+        return observation
 
     # Data that was recorded elsewhere
 

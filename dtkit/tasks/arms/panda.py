@@ -105,6 +105,16 @@ class PandaTask(Arm):
     def could_start(self, state: Vector) -> bool:
         return bool(self.options) or state[ELBOW] <= 0
 
+    def up_to_date(self, observation: Vector) -> Vector:
+        """robosuite's relative pose is zero at a reset, and a step late afterwards. The world poses give it."""
+        if self.options or len(observation) != 9 + self.object_size:
+            return observation
+        robot, pose = observation[:9], observation[self.pose]
+        if not np.allclose(np.linalg.norm([robot[HAND_QUAT], pose[3:]], axis=1), 1, atol=0.01):
+            return observation
+        rebuilt = np.array(self.observe(robot.tolist(), pose.tolist()), np.float32)
+        return observation if np.allclose(rebuilt, observation, atol=5e-4) else rebuilt
+
     def from_any_release(self, observations: Rows) -> Rows | None:
         """Releases moved and negated parts of `object` but kept its size.
 
