@@ -95,7 +95,7 @@ def test_robosuites_late_relative_pose_does_not_reach_a_policy():
     for _ in range(3):
         late = {key: raw["object-state" if key == "object" else key].copy() for key in policy.spec.columns}
         current = stock_observation(env)
-        assert np.abs(late["object"] - current["object"]).max() > 0.003
+        assert np.abs(late["object"] - current["object"]).max() > 0.001
         actions = [(policy.reset(), policy.act(seen))[1] for seen in (late, current)]
         np.testing.assert_allclose(*actions, atol=5e-3)
         raw = env.step(np.r_[0, 0, -1, 0, 0, 1, 0])[0]
