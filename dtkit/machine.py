@@ -10,9 +10,8 @@ import dtkit
 
 def versions() -> dict[str, str]:
     packages = ("torch", "numpy", "mujoco", "robosuite", "gymnasium")
-    return {"python": platform.python_version(), "dtkit": dtkit.__version__} | {
-        name: version(name) for name in packages
-    }
+    installed = {name: version(name) for name in packages}
+    return {"python": platform.python_version(), "dtkit": dtkit.__version__} | installed
 
 
 def describe_machine(device: str | None = None) -> str:

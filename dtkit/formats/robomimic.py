@@ -126,7 +126,8 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
     except DtkitError as error:
         raise DtkitError(f"{data.file.filename}: {error}. {NO_SIMULATOR}") from error
 
-    for name in labels:  # everything is checked before the slow part begins
+    # Everything is checked before the slow part begins. It is read again there, so that it need not fit in memory.
+    for name in labels:
         _read_recording(data[name], task, env)
 
     def rebuild(name: str) -> Episode:

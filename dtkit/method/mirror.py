@@ -9,7 +9,7 @@ from jaxtyping import Complex
 from scipy.spatial import KDTree
 
 from dtkit.episodes import Episode, Rows
-from dtkit.method.shape import MEASURED_EPISODES, Shape
+from dtkit.method.shape import Shape, measured_episodes
 
 Points = Complex[np.ndarray, " step"]
 
@@ -53,8 +53,7 @@ def find_mirror(episodes: Sequence[Episode], shape: Shape) -> Mirror | None:
     ends = np.array([episode.observations[-1] for episode in episodes], float)
     goal = complex(*np.median(ends[:, pose : pose + 2], axis=0))
     facing = complex(np.median(np.cos(ends[:, pose + 2])), np.median(np.sin(ends[:, pose + 2])))
-    some = sorted(episodes, key=Episode.sort_key)[:: 1 + len(episodes) // MEASURED_EPISODES]
-    outline = np.concatenate([_contacts(episode, point, pose) for episode in some])
+    outline = np.concatenate([_contacts(episode, point, pose) for episode in measured_episodes(episodes)])
     if len(outline) < LEAST_CONTACTS:
         return None
     near = 0.1 * outline.std()
@@ -62,13 +61,15 @@ def find_mirror(episodes: Sequence[Episode], shape: Shape) -> Mirror | None:
     if at_goal.mean() < 0.5:
         return None
     least_angle = float(min(episode.observations[:, pose + 2].min() for episode in episodes))
+    tree = KDTree(_rows(outline))
 
     def distance(points: Points) -> float:
-        return np.percentile(KDTree(_rows(outline)).query(_rows(points))[0], 75)
+        return np.percentile(tree.query(_rows(points))[0], 75)
 
+    # A shift spoils a true outline, but not a cloud of points, which would fit any reflection.
+    shifted = distance(outline + near * (1 + 1j))
     for axis in (1, 1j):
-        # A shift spoils a true outline, but not a cloud of points, which would fit any reflection.
-        if distance(axis**2 * np.conj(outline)) < 0.5 * distance(outline + near * (1 + 1j)):
+        if distance(axis**2 * np.conj(outline)) < 0.5 * shifted:
             return Mirror(goal, float(np.angle(facing)), axis, least_angle)
     return None
 

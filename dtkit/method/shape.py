@@ -34,6 +34,11 @@ class Shape:
         return replace(self, horizon=first.horizon, quaternions=first.quaternions, planar=first.planar)
 
 
+def measured_episodes(episodes: Sequence[Episode]) -> list[Episode]:
+    """Enough to measure the data by, whatever its order."""
+    return sorted(episodes, key=Episode.sort_key)[:: 1 + len(episodes) // MEASURED_EPISODES]
+
+
 def sooner_is_better(episodes: Sequence[Episode]) -> bool:
     """Whether returns fall as episodes take longer."""
     lengths = np.array([len(episode) for episode in episodes])
@@ -89,7 +94,7 @@ def measure_shape(episodes: Sequence[Episode], horizon: int, has_success: bool, 
         ends_at_goal = ends_at_success or not any(episode.successes[:-1].any() for episode in episodes)
     else:
         ends_at_goal = sooner_is_better(episodes)
-    some = sorted(episodes, key=Episode.sort_key)[:: 1 + len(episodes) // MEASURED_EPISODES]
+    some = measured_episodes(episodes)
     observations = np.concatenate([episode.observations for episode in some])
     return Shape(
         observations=observations.shape[1],

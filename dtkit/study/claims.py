@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dtkit.data.dataset import relabel
+from dtkit.data.dataset import with_reward
 from dtkit.errors import DtkitError
 from dtkit.intervals import difference_interval, mean_interval
-from dtkit.rewards import SuccessBonus
 from dtkit.sources import load
 from dtkit.study.plans import Cell, Comparison, Study
 
@@ -22,8 +21,11 @@ Row = dict[str, Any]
 
 def check_claims(study: Study, cell: Cell) -> None:
     """Refuse those on this cell's dataset that it could never settle."""
-    for comparison in (each for claim in study.claims.values() for each in claim if each.dataset == cell.dataset):
-        data = load(cell.dataset, task=cell.task, scale=cell.scale)
+    comparisons = [each for claim in study.claims.values() for each in claim if each.dataset == cell.dataset]
+    if not comparisons:
+        return
+    data = load(cell.dataset, task=cell.task, scale=cell.scale)
+    for comparison in comparisons:
         if comparison.of_data:
             data.filter(quality=[comparison.more, comparison.less])
         if comparison.measure == "success" and not data.has_success:
@@ -34,7 +36,7 @@ def _of_data(comparison: Comparison, cell: Cell) -> Row:
     """The dense return is that of a whole episode, as it was recorded."""
     data = load(cell.dataset, task=cell.task, scale=cell.scale)
     if comparison.measure == "bonus return":
-        data = relabel(data, SuccessBonus() if cell.bonus is None else SuccessBonus(cell.bonus))
+        data = with_reward(data, "bonus", cell.bonus)
     column = "rewards" if comparison.measure == "bonus return" else "dense"
     more, less = (
         np.array([getattr(episode, column).sum() for episode in data if episode.quality == quality])
