@@ -16,6 +16,14 @@ class NoDownload(DtkitError):
     """A dataset's host could not be reached, or did not give the file."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """Says where the work stopped, and how to go on."""
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of a traceback."""
+        return [str(self)]
+
+
 def check_choice(what: str, value: object, choices: Collection[object]) -> None:
     if value not in list(choices):
         raise DtkitError(f"Unknown {what} {value!r}. Choose from: {', '.join(map(str, choices))}.")

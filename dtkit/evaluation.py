@@ -15,8 +15,9 @@ from dtkit.data.dataset import Dataset, relabel
 from dtkit.devices import seeded
 from dtkit.episodes import Running, Vector
 from dtkit.errors import DtkitError
-from dtkit.intervals import Interval, mean_interval, rate_interval
+from dtkit.intervals import Interval, clamped, mean_interval, rate_interval
 from dtkit.policy import Policy
+from dtkit.rewards import return_limits
 from dtkit.rollouts import Actor, episode_seeds, roll_out
 from dtkit.tasks import find_task
 from dtkit.tasks.task import Task
@@ -27,6 +28,7 @@ class Result:
     target: float
     episodes: Dataset  # under the policy's reward rule
     has_success: bool
+    limits: Interval = (-math.inf, math.inf)  # of a return
 
     @property
     def returns(self) -> Float[np.ndarray, " episode"]:
@@ -38,7 +40,7 @@ class Result:
 
     @property
     def return_interval(self) -> Interval:
-        return mean_interval(self.returns)
+        return clamped(mean_interval(self.returns), self.limits)
 
     @property
     def success_rate(self) -> float:
@@ -62,8 +64,17 @@ class Result:
 
     @property
     def score_interval(self) -> Interval:
-        low, high = mean_interval(self.scores)
-        return max(low, 0.0), min(high, 1.0)
+        return clamped(mean_interval(self.scores), (0, 1))
+
+    @property
+    def _limit_columns(self) -> dict[str, float]:
+        """For intervals that are made later, from tables."""
+        return {"return_least": self.limits[0], "return_most": self.limits[1]}
+
+    def table(self) -> pd.DataFrame:
+        """One row an episode."""
+        table = self.episodes.table()[["return", "success", "steps"]]
+        return table.rename_axis("episode").reset_index().assign(**self._limit_columns)
 
     def row(self) -> dict[str, float]:
         measures = {
@@ -77,7 +88,7 @@ class Result:
             row |= {name: mean, f"{name}_low": low, f"{name}_high": high}
         row["median_gap"] = float(np.median(np.abs(self.returns - self.target)))
         row["median_steps"] = float(np.median([len(episode) for episode in self.episodes]))
-        return row
+        return row | self._limit_columns
 
     @property
     def score_text(self) -> str:
@@ -117,9 +128,10 @@ def score(policy: Policy, targets: Sequence[float | None], seeds: Sequence[int],
     """Every target meets the same seeds, so that their differences are not those of the starts."""
     data = relabel(_episodes(policy, targets, seeds, **options), policy.rule)
     has_success = policy.has_success or data.has_success
+    limits = return_limits(policy.rule, policy.spec.reward_limits, options.get("horizon") or policy.horizon)
     size = len(seeds)
     return [
-        Result(policy.choose_target(target), data[index * size : (index + 1) * size], has_success)
+        Result(policy.choose_target(target), data[index * size : (index + 1) * size], has_success, limits)
         for index, target in enumerate(targets)
     ]
 
@@ -133,7 +145,7 @@ def _episodes(
     temperature: float | None = None,
     **options: Any,
 ) -> Dataset:
-    _check_policy(policy)
+    check_policy(policy)
     each_target = [policy.choose_target(target) for target in targets for _ in seeds]
     each_seed = [*seeds] * len(targets)
 
@@ -146,7 +158,7 @@ def _episodes(
         return Dataset(roll_out(policy.spec, actor_for, each_seed, horizon=horizon, **options), policy.spec)
 
 
-def _check_policy(policy: object) -> None:
+def check_policy(policy: object) -> None:
     if not isinstance(policy, Policy):
         raise DtkitError(f"Give a policy from train() or load_policy(run), not {policy!r}.")
 
@@ -172,7 +184,7 @@ def sweep(
     policy: Policy, episodes: int = 50, seed: int = 0, *, targets: int | Sequence[float] = 7, **options: Any
 ) -> pd.DataFrame:
     """`evaluate` at each target, or at that many across the data, one row each. It takes the same options."""
-    _check_policy(policy)
+    check_policy(policy)
     targets = list(targets) if isinstance(targets, Iterable) else policy.targets(targets)
     results = score(policy, targets, episode_seeds("evaluation", seed, episodes), label="Sweeping", **options)
     return pd.DataFrame([result.row() | {"in_data": policy.covers(result.target)} for result in results])

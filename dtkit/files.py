@@ -23,6 +23,12 @@ def cache_folder() -> Path:
     return Path(os.environ.get("DTKIT_CACHE") or platformdirs.user_cache_dir("dtkit")).expanduser().absolute()
 
 
+def shipped(name: str) -> Path:
+    """A folder that a wheel holds inside the package, and a checkout beside it."""
+    inside = Path(__file__).parent / name
+    return inside if inside.is_dir() else inside.parents[1] / name
+
+
 def digest(value: object) -> str:
     """A short, stable name for anything that JSON can hold."""
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

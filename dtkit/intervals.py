@@ -9,6 +9,12 @@ from scipy import stats
 Interval = tuple[float, float]
 
 
+def clamped(interval: Interval, limits: Interval) -> Interval:
+    """Within what can occur."""
+    low, high = np.clip(interval, *limits).tolist()
+    return low, high
+
+
 def rate_interval(successes: int, episodes: int) -> Interval:
     """Wilson's, which stays honest at 0% and 100%."""
     low, high = stats.binomtest(successes, episodes).proportion_ci(method="wilson")

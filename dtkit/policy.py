@@ -56,6 +56,11 @@ class Policy:
         return self.spec.name
 
     @property
+    def engines(self) -> tuple[str, ...]:
+        """What it can be rolled out on. The first is the default, and data with no simulator has none."""
+        return tuple(engine.name for engine in self.spec.engines)
+
+    @property
     def config(self) -> Config:
         return self.model.config
 
@@ -81,6 +86,12 @@ class Policy:
         returns = self.returns[self.successes] if self.successes.sum() > 1 else self.returns
         low, high = np.percentile(returns, [10, 95])
         return np.unique(np.linspace(low, high, count)).tolist()
+
+    @property
+    def failure_target(self) -> float | None:
+        """The median return of the failures, where the data has both outcomes."""
+        failed = self.returns[~self.successes]
+        return float(np.median(failed)) if len(failed) and self.successes.any() else None
 
     def covers(self, target: float) -> bool:
         """False beyond the data's returns, and in a gap between them."""

@@ -132,6 +132,17 @@ def step_reward(
     raise DtkitError(f"The reward {name_of(rule)} gave {reward!r} at step {step}. It must return one finite number.")
 
 
+def return_limits(rule: Rule, dense: tuple[float, float], horizon: int) -> tuple[float, float]:
+    """The least and most that an episode can earn, given those of a step's dense reward. A user's rule has none."""
+    if isinstance(rule, Sparse):
+        return 0, horizon
+    if not isinstance(rule, Dense | SuccessBonus | Shortfall):
+        return -math.inf, math.inf
+    least, most = (limit - isinstance(rule, Shortfall) for limit in dense)
+    bonus = rule.bonus if isinstance(rule, SuccessBonus) else 0
+    return min(least, least * horizon), max(most * step + max(bonus - step, 0) for step in (1, horizon))
+
+
 def episode_rewards(episode: Episode, rule: Rule) -> Float[np.ndarray, " step"]:
     steps = zip(
         episode.dense.tolist(),

@@ -1,10 +1,10 @@
 """Training, from a dataset to a run folder."""
 
 import copy
-import hashlib
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from dtkit import runs
+from dtkit import run_folder
 from dtkit.data.dataset import Dataset, with_reward
 from dtkit.devices import choose_device, device_name, seeded
-from dtkit.errors import DtkitError, check_count
+from dtkit.errors import DtkitError, Interrupted, check_count
 from dtkit.evaluation import score
 from dtkit.files import PathLike, cache_folder, digest
 from dtkit.machine import versions
@@ -97,7 +97,7 @@ def _check_own(model: DecisionTransformer) -> None:
 def _start_from(model: DecisionTransformer, run: Path, same_rule: bool) -> None:
     """Keep the statistics that the weights know, except where the new data outgrows them."""
     features, conditioning = copy.deepcopy(model.features), copy.deepcopy(model.conditioning)
-    runs.load_weights(model, run)
+    run_folder.load_weights(model, run)
     model.features.cover(features)
     if not same_rule or conditioning.best > model.conditioning.best:
         model.conditioning = conditioning
@@ -108,8 +108,8 @@ def _evenly(steps: int, times: int) -> set[int]:
 
 
 def _restore(policy: Policy) -> None:
-    if (policy.run / runs.CHECKPOINT).exists():
-        progress = runs.load_weights(policy.model, policy.run)
+    if (policy.run / run_folder.CHECKPOINT).exists():
+        progress = run_folder.load_weights(policy.model, policy.run)
         policy.step, policy.log = progress["step"], progress["log"]
 
 
@@ -145,7 +145,7 @@ def train(
 
     first_run = None if init is None else Path(init.run if isinstance(init, Policy) else init).expanduser()
     if first_run:
-        first = runs.read_record(first_run)
+        first = run_folder.read_record(first_run)
         config = (config or first.config).filled(asdict(first.config))
         config = replace(config, squash=first.config.squash)  # it sets what the weights' outputs mean
         shape = shape.following(first.shape)
@@ -158,7 +158,7 @@ def train(
             "data": data.fingerprint,
             "reward": describe_rule(data.rule),
             "model": None if model is None else {"name": name_of(model), "layers": own.fingerprint(network.own)},
-            "init": first_run and _checkpoint_hash(first_run),
+            "init": first_run and run_folder.weights_hash(run_folder.read_checkpoint(first_run, "model")[0]),
         }
         if model is not None:
             _check_own(network)
@@ -177,32 +177,35 @@ def train(
             horizon=horizon_of(data),
             run=cache_folder() / "runs" / digest([identity, versions()]) if run is None else Path(run).expanduser(),
         )
-        runs.check_identity(policy.run, identity)
+        run_folder.check_identity(policy.run, identity)
         if not _is_finished(policy):  # a finished one is only read, so its folder may be read-only
             training, held_out = prepare(data, network, place)
             if first_run:
                 _start_from(network, first_run, first.reward == identity["reward"])
-            with runs.claim(policy.run, identity, _details(policy, data)):
+            with run_folder.claim(policy.run, identity, _details(policy, data)), _saying_where(policy):
                 _fit(policy, Optimiser(network, training), held_out, workers, on_log)
         else:
             _restore(policy)
-    stored = runs.read_record(policy.run)
+    stored = run_folder.read_record(policy.run)
     network.eval()
     return replace(policy, default_target=stored.default_target, horizon=stored.horizon)
 
 
-def _checkpoint_hash(run: Path) -> str:
-    weights, _ = runs.read_checkpoint(run, "model")
-    content = hashlib.sha256()
-    for name in sorted(weights):
-        content.update(weights[name].double().numpy().tobytes())
-    return content.hexdigest()[:16]
+@contextmanager
+def _saying_where(policy: Policy) -> Iterator[None]:
+    try:
+        yield
+    except KeyboardInterrupt:
+        raise Interrupted(
+            f"Training stopped after step {policy.step:,} of {policy.config.steps:,}. "
+            f"Run it again to go on from the last checkpoint in {policy.run}."
+        ) from None
 
 
 def _is_finished(policy: Policy) -> bool:
-    if not all((policy.run / name).exists() for name in (runs.RECORD, runs.CHECKPOINT)):
+    if not all((policy.run / name).exists() for name in (run_folder.RECORD, run_folder.CHECKPOINT)):
         return False
-    _, progress = runs.read_checkpoint(policy.run, "none")
+    _, progress = run_folder.read_checkpoint(policy.run, "none")
     return int(progress["step"]) == policy.config.steps
 
 
@@ -234,13 +237,13 @@ def _fit(
     on_log: Callable[[Policy], None] | None,
 ) -> None:
     steps = policy.config.steps
-    if (policy.run / runs.CHECKPOINT).exists():
+    if (policy.run / run_folder.CHECKPOINT).exists():
         _restore(policy)
-        optimiser.restore(runs.read_checkpoint(policy.run, "optimiser")[0])
+        optimiser.restore(run_folder.read_checkpoint(policy.run, "optimiser")[0])
     else:
-        runs.save_checkpoint(policy, {})
-    runs.note_device(policy.run, device_name(optimiser.device), "bfloat16" if optimiser.bf16 else "float32")
-    stored = runs.read_json(policy.run).get("monitoring")
+        run_folder.save_checkpoint(policy, {})
+    run_folder.note_device(policy.run, device_name(optimiser.device), "bfloat16" if optimiser.bf16 else "float32")
+    stored = run_folder.read_json(policy.run).get("monitoring")
     monitoring = Monitoring(**stored) if stored else Monitoring(0, 0, None)
     monitored = _evenly(steps, monitoring.evaluations)
     stops = sorted(step for step in _evenly(steps, LOGS) | monitored if step > policy.step)
@@ -266,7 +269,7 @@ def _fit(
                 row |= _monitor(policy, monitoring, workers)
             policy.log.append(row | {"seconds": time.monotonic() - began})
             if stop == steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
-                runs.save_checkpoint(policy, optimiser.state())
+                run_folder.save_checkpoint(policy, optimiser.state())
                 saved_step, saved_at = stop, time.monotonic()
             bar.set_postfix(loss=f"{loss:.3f}", refresh=False)
             if on_log:

@@ -1,6 +1,7 @@
 """The one worker pool, for environments, training runs and a study's cells."""
 
 import os
+import signal
 import threading
 import time
 import warnings
@@ -16,7 +17,8 @@ Job = TypeVar("Job")
 
 
 def _exit_with(parent: int) -> None:
-    """A parent that is killed cannot stop its workers, so they watch it."""
+    """A parent that is killed cannot stop its workers, so they watch it. An interruption is the parent's to handle."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import dtkit as dt
-from dtkit.show.budgets import BUDGETS
+from dtkit.show.experiment import BUDGETS
 
 hypothesis.settings.register_profile("quick", max_examples=30, deadline=None, derandomize=True, database=None)
 hypothesis.settings.load_profile("quick")

@@ -10,6 +10,7 @@ from dataclasses import fields
 import gymnasium
 import h5py
 import minari
+import nbformat
 import numpy as np
 import zarr
 
@@ -156,6 +157,15 @@ def snapshot(folder):
 
 def python(*words, **options):
     return subprocess.run([sys.executable, *map(str, words)], capture_output=True, text=True, **options)
+
+
+def write_notebook(path, *cells):
+    """Text is a code cell."""
+    cells = [nbformat.v4.new_code_cell(cell) if isinstance(cell, str) else cell for cell in cells]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    path.parent.mkdir(exist_ok=True)
+    nbformat.write(nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    return path
 
 
 def wait_for(condition, seconds=180):

@@ -1,16 +1,12 @@
-"""Reports and live JupyterLab, in the system's Chromium."""
+"""Reports, in a real browser with no network."""
 
-import json
-import os
-import shutil
-import socket
-import subprocess
-import sys
 from dataclasses import replace
 
-import nbformat
 import pytest
-from helpers import wait_for
+from browser import chromium, drag, fits, playing, saved
+from helpers import python, write_notebook
+from nbformat.v4 import new_markdown_cell
+from PIL import Image
 
 import dtkit as dt
 from dtkit.show.cli import main
@@ -19,140 +15,111 @@ from dtkit.show.report import SHIPPED
 pytestmark = pytest.mark.slow
 
 MARKUP = "<img src=x onerror=alert(1)>"
-PLAYING = "video => video.videoWidth > 0 && video.currentTime > 0 && !video.paused"
+DRAWN = "[...document.querySelectorAll('.plotly-graph-div')].every(figure => figure.querySelector('.trace, image'))"
 
 
-@pytest.fixture
-def page():
-    from playwright.sync_api import expect, sync_playwright
-
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    assert chromium, "these tests need Chromium on the PATH: apt install chromium"
-    expect.set_options(timeout=180_000)
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=["--enable-unsafe-swiftshader"])
-        page = browser.new_page(viewport={"width": 1200, "height": 1000})
-        page.set_default_timeout(180_000)
-        yield page
-        browser.close()
-
-
-def drag(page, track, start, *shares):
-    box = track.bounding_box()
-    y = box["y"] + box["height"] / 2
-    start.hover() if start else page.mouse.move(box["x"] + box["width"] / 2, y)
-    page.mouse.down()
-    for share in shares:
-        page.mouse.move(box["x"] + share * box["width"], y, steps=3)
-    page.mouse.up()
-
-
-def test_a_report_works_offline_and_shows_markup_as_text(page, lift, tmp_path):
+@pytest.fixture(scope="module")
+def report(lift, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("report")
     marked = [replace(each, quality=each.quality + MARKUP, source=f"</script>{MARKUP}") for each in lift]
-    path = dt.Dataset(marked, lift.spec).save(tmp_path / f"{MARKUP}.hdf5")
-    assert main(["report", "-p", "budget", "tiny", "-p", "dataset", str(path), "--out", str(tmp_path)]) == 0
-    faults, requests = [], []
-    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-    page.on("pageerror", lambda error: faults.append(error))
-    page.on("dialog", lambda dialog: faults.append(dialog.message))
-    page.on("request", lambda request: request.url.startswith(("data:", "blob:")) or requests.append(request.url))
+    path = dt.Dataset(marked, lift.spec).save(folder / f"{MARKUP}.hdf5")
+    assert main(["report", "-p", "budget", "tiny", "-p", "dataset", str(path), "--out", str(folder)]) == 0
+    return folder / "report.html"
+
+
+def visit(page, path):
     page.context.set_offline(True)
-    page.goto((tmp_path / "report.html").as_uri())
-
-    page.wait_for_function("[...document.querySelectorAll('.figure')].every(f => f.querySelector('.trace, canvas'))")
-    page.wait_for_function("[...document.querySelectorAll('video')].every(video => video.videoWidth > 0)")
-    assert page.locator(".figure").count() >= 8
-    assert page.locator("#record").inner_text().count(MARKUP) >= 2 and page.locator("img[src=x]").count() == 0
-    assert "proficient" + MARKUP in page.locator(".ytick").all_text_contents()
-
-    def requested():
-        card = page.locator("#lead [data-stop]:visible")
-        page.wait_for_function(PLAYING, arg=card.locator("video").element_handle())
-        return float(card.locator("dd").first.inner_text())
-
-    first, slider = requested(), page.locator("#lead input")
-    drag(page, slider, None, 0.01)
-    lowest = requested()
-    slider.press("ArrowRight")
-    assert lowest < requested() < first
-
-    page.emulate_media(media="print")
-    page.locator("img.still").wait_for()
-    page.emulate_media(media="screen")
-    page.set_viewport_size({"width": 375, "height": 700})
-    page.wait_for_function("document.documentElement.scrollWidth <= 375")
-    assert (faults, requests) == ([], [page.url])
+    page.goto(path.as_uri())
+    page.wait_for_function(DRAWN)
 
 
-@pytest.fixture
-def lab(tmp_path):
-    """`dtkit lab` on a user's copy of the steering notebook, which is tiny and notes each rollout."""
-    notebook = nbformat.read(SHIPPED / "04_steer_rollouts.ipynb", 4)
-    parameters = next(cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", ()))
-    parameters.source += """
-budget = "tiny"
-import dtkit, dtkit.show.steering, time
-def noted(policy, target, *args, **options):
-    print(target, file=open("rollouts.txt", "a"), flush=True)
-    while open("hold.txt").read():
-        time.sleep(0.05)
-    return dtkit.evaluate(policy, target, *args, **options)
-dtkit.show.steering.evaluate = noted
-"""
-    (tmp_path / "notebooks").mkdir()
-    (tmp_path / "notebooks" / "hold.txt").touch()
-    nbformat.write(notebook, tmp_path / "notebooks" / "04_steer_rollouts.ipynb")
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    homes = {f"JUPYTER_{name}_DIR": str(tmp_path / name) for name in ("CONFIG", "DATA", "RUNTIME")}
-    offline = ["--LabApp.news_url=", "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
-    options = ["--no-browser", "--allow-root", f"--port={port}", "--LabApp.extension_manager=readonly", *offline]
-    command = [sys.executable, "-m", "dtkit", "lab", *options]
-    with subprocess.Popen(command, cwd=tmp_path, env=os.environ | homes) as process:
-        try:
-            about = wait_for(lambda: "".join(map(type(tmp_path).read_text, tmp_path.glob("RUNTIME/jpserver-*.json"))))
-            yield json.loads(about)
-        finally:
-            process.terminate()
+def test_a_report_works_offline_and_shows_markup_as_text(report):
+    with chromium() as page:
+        visit(page, report)
+        assert page.locator(".plotly-graph-div").count() >= 12 and "smoke run" in page.inner_text(".headline")
+        assert page.inner_text("#record").count(MARKUP) >= 2 and page.locator("img[src=x]").count() == 0
+        assert "proficient" + MARKUP in page.locator(".ytick").all_text_contents()
+
+        slider = page.locator(".headline .dt-slider")
+        first = playing(page, slider)
+        drag(page, slider, 0.5, 0.01)
+        lowest = playing(page, slider)
+        slider.locator("input").first.press("ArrowRight")
+        assert lowest < playing(page, slider) < first
+        assert saved(page, slider)[4:8] == b"ftyp" and slider.locator(".dt-dots b").count() == 8
+
+        slider.get_by_label("Beside it").select_option("value")
+        drag(page, slider, 0.5, 1, pane=1)
+        assert playing(page, slider, 1) > first
+        slider.get_by_label("Beside it").select_option("demonstration")
+        playing(page, slider, 1)
+        assert MARKUP in slider.locator(".dt-pane").nth(1).inner_text()
+        assert (page.faults, page.requests_made) == ([], [page.url])
 
 
-def test_dragging_the_live_slider_plays_a_new_clip_and_queues_nothing(page, lab, tmp_path):
-    from playwright.sync_api import expect
+def test_on_a_dark_phone_it_fits_and_a_finger_on_a_figure_scrolls(report, tmp_path):
+    with chromium(viewport={"width": 375, "height": 700}, has_touch=True, color_scheme="dark") as page:
+        visit(page, report)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375 and fits(page.locator(".dt-slider").first)
+        finger = page.context.new_cdp_session(page)
+        for figure in page.locator(".plotly-graph-div").all():
+            figure.evaluate("figure => figure.querySelector('.nsewdrag').scrollIntoView({block: 'center'})")
+            before = page.evaluate("scrollY")
+            for kind, y in [("Start", 350), ("Move", 380), ("Move", 450), ("Move", 500), ("End", None)]:
+                points = [{"x": 250, "y": y}] if y else []
+                finger.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": points})
+            page.wait_for_function(f"scrollY < {before} - 50")
+            strokes = figure.locator(".legend .js-line").evaluate_all("lines => lines.map(line => line.style.stroke)")
+            assert len(set(strokes)) == len(strokes)
+        figure.screenshot(path=tmp_path / "figure.png")
+    assert max(Image.open(tmp_path / "figure.png").convert("L").getcolors())[1] < 60
 
-    assert lab["token"] and lab["hostname"] == "localhost"
-    page.goto(f"{lab['url']}?token={lab['token']}")
-    expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
-    page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_text("Run All Cells", exact=True).click()
-    expect(page.locator(".dt-findings")).to_be_attached()
-    page.locator(".jp-Notebook .jp-WindowedPanel-outer").evaluate("panel => panel.scrollTo(0, 600)")
 
-    widget = page.locator(".dt-slider")
-    track, handle, number = (widget.locator(part).first for part in (".noUi-base", ".noUi-handle", "input"))
-    widget.scroll_into_view_if_needed()
+def test_ones_own_notebook_looks_as_it_does_in_jupyterlab(tmp_path):
+    Image.new("RGB", (30, 20), "red").save(tmp_path / "my plot.png")
+    Image.new("RGB", (40, 20), "blue").save(tmp_path / "moving.gif")
+    path = write_notebook(
+        tmp_path / "thesis" / "mine.ipynb",
+        new_markdown_cell(r"# Mine" "\n" r"$a<b$ <!-- hidden --> and $$\frac{1}{2}$$ ![Plot](../my%20plot.png)"),
+        "from IPython.display import SVG, Image, Math",
+        """SVG('<svg xmlns="http://www.w3.org/2000/svg" width="50" height="20"><circle r="9"/></svg>')""",
+        "Image('../moving.gif')",
+        "Math(r'\\sqrt{x}')",
+        "import plotly.express as px\npx.line(y=[1, 3, 2])",
+    )
+    assert main(["report", str(path), "--out", str(tmp_path)]) == 0
+    with chromium() as page:
+        visit(page, tmp_path / "report.html")
+        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [30, 50, 40]
+        assert [page.locator(tag).count() for tag in ("math", "mfrac", "msqrt", ".trace")] == [3, 1, 1, 1]
+        assert "hidden" not in page.inner_text("body") and "$" not in page.inner_text("body")
+        assert (page.faults, page.requests_made) == ([], [page.url])
 
-    def settled():
-        expect(widget.locator("dd").first).to_have_text(f"{float(number.input_value()):.1f}")
-        page.wait_for_function(PLAYING, arg=widget.locator("video").element_handle())
-        return widget.locator("video").get_attribute("src")
 
-    def rollouts():
-        return (tmp_path / "notebooks" / "rollouts.txt").read_text().split()
+def test_plain_papermill_then_nbconvert_keeps_the_figures_and_the_slider(lift, tmp_path):
+    notebook = SHIPPED / "04_steer_rollouts.ipynb"
+    done = python("-m", "papermill", notebook, "out.ipynb", "-p", "budget", "tiny", "-p", "run", "run", cwd=tmp_path)
+    assert done.returncode == 0 and (tmp_path / "run" / "checkpoint.safetensors").exists(), done.stderr
+    assert python("-m", "nbconvert", "--to", "html", "out.ipynb", cwd=tmp_path).returncode == 0
+    with chromium() as page:
+        visit(page, tmp_path / "out.html")
+        slider = page.locator(".dt-slider")
+        first = playing(page, slider)
+        drag(page, slider, 0.5, 0)
+        assert playing(page, slider) < first and page.locator(".plotly-graph-div").count() == 3
 
-    first = settled()
-    start = number.input_value()
-    drag(page, track, handle, 0.7, 0.4, 0.1)
-    expect(number).not_to_have_value(start)
-    assert settled() != first and len(rollouts()) == 2
 
-    # The page keeps answering while the kernel is held in a rollout, and only the last of six moves follows it.
-    (hold := tmp_path / "notebooks" / "hold.txt").write_text("hold")
-    for share in (0.2, 0.3, 0.45, 0.55, 0.65, 0.75):
-        drag(page, track, handle, share)
-    hold.write_text("")
-    wait_for(lambda: len(rollouts()) > 3)
-    settled()
-    last = float(number.input_value())
-    assert [float(target) for target in rollouts()[3:]] == [last]
-    assert page.locator("[data-mime-type='application/vnd.jupyter.stderr']").count() == 0
+def test_a_batchs_index_compares_settings_scores_and_curves(lift, tmp_path):
+    sets = ["{name: short, steps: 4}", "{name: wrong, preset: nosuch}", "{name: long, steps: 8}"]
+    (tmp_path / "sets.yaml").write_text("\n".join(f"- {each}" for each in sets))
+    assert (
+        main(["report", "04", "-f", str(tmp_path / "sets.yaml"), "-p", "budget", "tiny", "--out", str(tmp_path)]) == 1
+    )
+    with chromium() as page:
+        visit(page, tmp_path / "index.html")
+        heads, short, wrong, _ = (row.split("\t") for row in page.locator("tr").all_inner_texts())
+        assert heads == ["Report", "preset", "steps", "Episodes", "Success", "Mean return"]
+        assert (
+            short[:5] == ["short (smoke run)", "default", "4", "3", "0% (0% to 56%)"] and wrong[0] == "wrong (failed)"
+        )
+        assert page.locator(".legendtext").all_text_contents() == ["As requested", "short", "long", "short", "long"]

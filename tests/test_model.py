@@ -22,7 +22,7 @@ from dtkit.method.config import PRESETS
 from dtkit.method.heads import Flow, Mixture
 from dtkit.method.optimiser import learning_rate
 from dtkit.method.windows import Buffer, Steps, windows_at
-from dtkit.show.budgets import BUDGETS
+from dtkit.show.experiment import Experiment
 
 CONTEXT = 4
 CPU = torch.device("cpu")
@@ -135,7 +135,7 @@ def test_the_papers_presets_sample_where_their_head_can(lift, head):
     ("preset", "changes", "steps"), [("original", {}, 100_000), ("bc", {}, 20_000), ("bc", {"steps": 5}, 5)]
 )
 def test_the_full_budget_keeps_a_presets_steps(preset, changes, steps):
-    assert BUDGETS["full"].config(preset, **changes).steps == steps
+    assert Experiment(budget="full", preset=preset, config=changes).recipe.steps == steps
 
 
 def test_the_warm_up_is_the_papers_and_shrinks_to_fit():

@@ -11,7 +11,7 @@ import dtkit as dt
 PACKAGE = Path(dt.__file__).parent
 RECORDS = ["errors", "validation", "files", "yaml_files", "devices", "machine", "progress", "workers"]
 RECORDS += ["intervals", "episodes"]
-VERBS = ["migrations", "policy", "runs", "evaluation", "training"]
+VERBS = ["migrations", "policy", "run_folder", "evaluation", "training"]
 # The method comes before the simulator, so that it can know neither tasks nor formats.
 LAYERS = [*RECORDS, "rewards", "method", "sim", "tasks", "rollouts", "data", "formats", "demos", "sources", *VERBS]
 LAYERS += ["study", "show"]
@@ -23,7 +23,7 @@ def test_importing_is_silent_and_loads_nothing_heavy():
 
 
 def test_the_lower_layers_are_silent_and_need_no_notebook_tools():
-    blocked = "import sys; sys.modules.update(plotly=None, ipywidgets=None, papermill=None)"
+    blocked = "import sys; sys.modules.update(plotly=None, anywidget=None, papermill=None)"
     done = python("-c", f"{blocked}; import dtkit as dt; dt.train, dt.evaluate, dt.load; dt.make_env('lift').reset()")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
 

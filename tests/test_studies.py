@@ -45,7 +45,7 @@ def test_a_study_survives_a_failure_skips_what_is_done_and_draws(path, tmp_path,
 
     shown = []
     monkeypatch.setattr(study_views, "display", lambda *things: shown.extend(things))
-    study_views.show_study(folder)
+    study_views.study(folder)
     html = "".join(thing.data for thing in shown if isinstance(thing.data, str))
     assert "94%, 421" in html and "generated, 13 mixed episodes" in html and "<b>" not in html
     assert sum(not isinstance(thing.data, str) for thing in shown) == 4
@@ -128,8 +128,8 @@ def test_gains_are_paired_by_seed_and_start():
         for seed in (0, 1)
         for start in starts
     ]
-    assert study_views.paired_gains(pd.DataFrame(rows)).values.tolist() == [
-        ["+3.0", "-9.7 to +15.7", "training seeds", "+2.0, +4.0"]
+    assert study_views.paired(pd.DataFrame(rows)).values.tolist() == [
+        ["cannot tell", "+3.0 (-9.7 to +15.7)", "training seeds", "+3.0", "100"]
     ]
 
 

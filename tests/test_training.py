@@ -11,7 +11,7 @@ from helpers import small, snapshot, wait_for
 from torch import nn
 
 import dtkit as dt
-from dtkit import runs, training
+from dtkit import run_folder, training
 from dtkit.study import parallel
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -87,7 +87,7 @@ def test_a_run_is_known_by_its_evaluations(lift, tmp_path):
 
 def test_a_finished_run_is_only_read_and_anyone_may_read_it(toy, tmp_path, monkeypatch):
     first = dt.train(toy, small(), tmp_path)
-    monkeypatch.setattr(runs, "sole_writer", None)
+    monkeypatch.setattr(run_folder, "sole_writer", None)
     assert_equal_weights(dt.train(toy, small(), tmp_path), first)
     (tmp_path / "plain").touch()
     assert len({path.stat().st_mode for path in tmp_path.glob("[!.]*")}) == 1

@@ -1,37 +1,43 @@
-"""Widgets for looking at data."""
+"""Sliders for looking at data."""
 
-import ipywidgets
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from dtkit.data.dataset import Dataset, relabel
-from dtkit.rewards import SuccessBonus
-from dtkit.show import markup
+from dtkit.rewards import Dense
+from dtkit.show import cards
+from dtkit.show.backlog import Card, Job
+from dtkit.show.palette import colours
 from dtkit.show.scrubber import Scrubber
+from dtkit.show.track import even_track
 
 
 def episode_browser(data: Dataset) -> Scrubber:
     """A report holds the middle episode of each quality."""
 
-    def card(index: int) -> str:
-        episode = data[index]
-        facts = {"Episode": f"{index} ({episode.name})", "Quality": episode.quality, "Steps": len(episode)}
-        facts |= {"Return": f"{episode.total:.1f}"}
-        facts |= {"Outcome": "Succeeded" if episode.success else "Failed"} if data.has_success else {}
-        return markup.part("card", video=markup.video(data, index), facts=facts)
+    def work(job: Job) -> Callable[[], Card]:
+        index = min(int(job.value), len(data) - 1)
+        return partial(cards.recording, data[[index]], index, data.has_success)
 
     groups = data.table().groupby("quality").indices.values()
     stops = sorted(int(indices[len(indices) // 2]) for indices in groups)[:8]
-    return Scrubber("Episode", ipywidgets.IntSlider(stops[0], max=len(data) - 1), card, stops)
+    return Scrubber(even_track(0, len(data) - 1, 0), stops[0], stops, work, label="Episode")
 
 
 def bonus_slider(data: Dataset, bonus: float = 500) -> Scrubber:
-    def card(value: float) -> str:
-        table = relabel(data, SuccessBonus(value)).table()
-        means = table.groupby("quality", sort=False)["return"].mean()
-        verdict = "From highest to lowest: " + ", ".join(means.sort_values(ascending=False).index) + "."
-        title = f"Mean return with a bonus of {value:g}"
-        return markup.part("bars", title=title, values=means.to_dict(), verdict=verdict)
+    """Each quality's mean return under Equation 1."""
+    table = relabel(data, Dense()).table()
+    first_success = np.array([1 + episode.successes.argmax() for episode in data])
 
-    top = max(1000, bonus)
-    stops = (np.array([0, 0.05, 0.1, 0.2, 0.3, 0.75, 1]) * top).tolist()
-    return Scrubber("Bonus", ipywidgets.FloatSlider(bonus, max=top, step=10), card, stops)
+    def card(value: float) -> Card:
+        returns = table["return"] + table.success * (value - first_success).clip(min=0)
+        means = returns.groupby(table.quality, sort=False).mean()
+        order = ", ".join(means.sort_values(ascending=False).index)
+        bars = [[name, means[name], colour] for name, colour in colours(means.index).items()]
+        return {"bars": bars, "text": f"Mean return with a bonus of {value:g}. From highest to lowest: {order}."}
+
+    track = even_track(0, max(1000, bonus), 0)
+    options = {"kinds": ["bars"], "is_live": False, "label": "Bonus"}
+    return Scrubber(track, bonus, track.grid(101), lambda job: partial(card, job.value), **options)  # type: ignore[arg-type]

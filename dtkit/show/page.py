@@ -1,28 +1,29 @@
-"""Executed notebooks as one self-contained HTML page."""
+"""Executed notebooks as one self-contained page, and a batch's reports as an index."""
 
 import datetime
+import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import mistune
-from jinja2.utils import htmlsafe_json_dumps
+import pandas as pd
 from markupsafe import Markup, escape
-from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
+from nbformat.v4 import new_output
 from plotly.offline import get_plotlyjs
-from pygments import highlight
 from pygments.formatters import HtmlFormatter
-from pygments.lexers import PythonLexer
 
 from dtkit.machine import describe_machine, versions
+from dtkit.show import figures, plots
+from dtkit.show.exporting import export, for_readers, has_tag
 from dtkit.show.markup import TEMPLATES
-from dtkit.show.plots import PLOTLY
 
-_markdown = mistune.create_markdown(plugins=["table"])
-SEE_LEAD = Markup('<p><a href="#lead">This is shown at the top of the report.</a></p>')
+Record = dict[str, Any]  # what a call of `findings` left
+Executed = Mapping[Path, NotebookNode]  # by where each came from
+
+SEE_LEAD = '<p><a href="#">This is shown at the top of the report.</a></p>'
 
 
 def private(text: str) -> str:
@@ -34,95 +35,106 @@ def private(text: str) -> str:
     return text
 
 
-def _output(output: NotebookNode) -> Markup:
-    data = output.get("data", {})
-    if PLOTLY in data:
-        figure = htmlsafe_json_dumps(data[PLOTLY])
-        return Markup('<div class="figure"></div><script type="application/json">{}</script>').format(figure)
-    if "text/html" in data:
-        inner = Markup(data["text/html"])
-    elif "text/markdown" in data:
-        inner = Markup(_markdown(data["text/markdown"]))
-    elif kind := next((kind for kind in ("image/png", "image/jpeg") if kind in data), None):
-        inner = Markup('<img alt="Figure" src="data:{};base64,{}">').format(kind, "".join(data[kind].split()))
-    elif text := strip_ansi(output.get("text") or data.get("text/plain", "")).strip():
-        inner = Markup("<pre>{}</pre>").format(text)
-    else:
-        return Markup()
-    return Markup('<div class="output">{}</div>').format(inner)
-
-
-def _outputs(cell: NotebookNode) -> Markup:
-    return Markup().join(map(_output, cell.get("outputs", ())))
-
-
-def _body(notebook: NotebookNode, lead: NotebookNode | None) -> Iterator[Markup]:
-    """Code cells that show nothing share a fold with the next one."""
-    sources = []
-    for cell, following in zip_longest(notebook.cells, notebook.cells[1:]):
-        if cell.cell_type == "markdown":  # one level down, under the page's own title
-            text = str(_markdown(cell.source))
-            yield Markup(re.sub(r"<(/?)h([1-5])>", lambda tag: f"<{tag[1]}h{int(tag[2]) + 1}>", text))
-        elif cell.cell_type == "code":
-            sources.append(private(cell.source))
-            shown = SEE_LEAD if cell is lead else _outputs(cell)
-            if shown or following is None or following.cell_type != "code":
-                code = Markup(highlight("\n\n".join(sources), PythonLexer(), HtmlFormatter()))
-                yield Markup("<details><summary>Code</summary>{}</details>{}").format(code, shown)
-                sources = []
-
-
 def _title(notebook: NotebookNode, fallback: str) -> str:
-    first = next((cell.source for cell in notebook.cells if cell.cell_type == "markdown"), "")
-    return first.partition("\n")[0].lstrip("# ") or fallback
+    text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    heading = re.search(r"^#+ (.+)", text, re.M)
+    return heading[1] if heading else fallback
 
 
-def _tagged(notebook: NotebookNode, tag: str) -> list[NotebookNode]:
-    return [cell for cell in notebook.cells if tag in cell.metadata.get("tags", ())]
+def _lead_cell(notebook: NotebookNode) -> NotebookNode | None:
+    return next((cell for cell in notebook.cells if has_tag(cell, "lead") and cell.get("outputs")), None)
 
 
-def records(notebooks: Sequence[NotebookNode]) -> Iterator[dict[str, Any]]:
-    """What each `findings()` call left. The notebook that leads comes first, then the others, latest first."""
-    for notebook in sorted(reversed(notebooks), key=lambda notebook: not _tagged(notebook, "lead")):
-        for cell in notebook.cells:
-            yield from (out.metadata.dtkit for out in cell.get("outputs", ()) if "dtkit" in out.get("metadata", {}))
+def records_by_subject(notebooks: Executed) -> dict[str, list[Record]]:
+    """For each subject, the notebook that has a cell tagged `lead` comes first, then the others, latest first."""
+    subjects: dict[str, list[Record]] = {}
+    for path, notebook in notebooks.items():
+        outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+        for record in (output.metadata.dtkit for output in outputs if "dtkit" in output.get("metadata", {})):
+            subjects.setdefault(record["subject"], []).insert(0, {**record, "path": path})
+    for records in subjects.values():
+        records.sort(key=lambda record: _lead_cell(notebooks[record["path"]]) is None)
+    return subjects
 
 
-def headlines(notebooks: Sequence[NotebookNode]) -> list[str]:
-    """Everything that the first notebook found, and the first finding of each other."""
-    return [line for n, record in enumerate(records(notebooks)) for line in record["findings"][: 1 if n else None]]
+def _first(records: Sequence[Record], key: str) -> Any:
+    return next((record[key] for record in records if record.get(key)), None)
 
 
-def render(notebooks: dict[str, NotebookNode], parameters: dict[str, Any]) -> str:
-    every = list(notebooks.values())
-    lead = next((cell for notebook in every for cell in _tagged(notebook, "lead")), None)
+def headlines(notebooks: Executed) -> list[Record]:
+    """One a subject: everything that its first notebook found, and the first finding of each other."""
+    made = []
+    for subject, (first, *others) in records_by_subject(notebooks).items():
+        sentences = [*first["findings"], *(line for record in others for line in record["findings"][:1])]
+        keys = ("lead", "smoke", "data", "settings", "hardware", "scores", "log", "sweep", "path")
+        made.append({key: _first([first, *others], key) for key in keys} | {"subject": subject, "findings": sentences})
+    return made
+
+
+def _page(template: str, **values: Any) -> str:
+    styles = {"light_code": "default", "dark_code": "github-dark"}
+    code = {name: Markup(HtmlFormatter(style=style).get_style_defs(".highlight")) for name, style in styles.items()}
+    page = private(TEMPLATES.get_template(template).render(**values, **code))
+    return page.replace("/*plotly*/", get_plotlyjs() if 'plotly-graph-div"' in page else "", 1)
+
+
+def render(notebooks: Executed, given: Mapping[str, Any]) -> str:
+    heads = headlines(notebooks)
+    cells = {path: list(for_readers(notebook.cells)) for path, notebook in notebooks.items()}
+    for path, kept in cells.items():
+        lead = next((cell for cell in kept if has_tag(cell, "lead") and cell.get("outputs")), None)
+        head = next((head for head in heads if head["path"] == path), None)
+        if lead and head:
+            head["shown"] = export([lead], path.parent, with_code=False)
+            lead.outputs = [new_output("display_data", {"text/html": SEE_LEAD})]
     sections = [
-        {"title": _title(notebook, name), "body": Markup().join(_body(notebook, lead))}
-        for name, notebook in notebooks.items()
+        {"title": _title(notebook, path.stem), "body": export(cells[path], path.parent)}
+        for path, notebook in notebooks.items()
     ]
-    datasets = list(
-        {record["data"]["Fingerprint"]: record["data"] for record in records(every) if "data" in record}.values()
-    )
-    seconds = sum(notebook.metadata.papermill.duration for notebook in every)
-    run = {"Date": datetime.date.today(), "Notebooks": ", ".join(notebooks), "Time": f"{seconds:.0f} s"}
-    page = TEMPLATES.get_template("report.html").render(
-        title=f"Decision Transformer report: {datasets[0]['Task']}" if datasets else "dtkit report",
-        findings=headlines(every),
-        lead=_outputs(lead) if lead else "",
-        sections=sections,
-        datasets=datasets,
-        record=[
-            ("Parameters", parameters),
-            *(("Data", each) for each in datasets),
-            ("Run", run | {"Hardware": describe_machine()}),
-            ("Versions", versions()),
-        ],
-        highlighting=Markup(HtmlFormatter().get_style_defs(".highlight")),
-        plotly=Markup("/*plotly*/"),
-    )
-    return private(page).replace("/*plotly*/", get_plotlyjs(), 1)
+    seconds = sum(notebook.metadata.papermill.duration for notebook in notebooks.values())
+    run = {
+        "Date": datetime.date.today(),
+        "Notebooks": ", ".join(path.stem for path in notebooks),
+        "Time": f"{seconds:.0f} s",
+        "Hardware": _first(heads, "hardware") or describe_machine(),
+    }
+    record = [("Parameters that were set", given)]
+    record += [(head["subject"], (head["data"] or {}) | (head["settings"] or {})) for head in heads]
+    record += [("Run", run), ("Versions", versions())]
+    title = "; ".join(head["subject"] for head in heads if head["subject"]) or sections[0]["title"]
+    return _page("report.html", title=title, headlines=heads, sections=sections, record=record)
 
 
-def render_index(reports: list[dict[str, Any]]) -> str:
-    columns = list(dict.fromkeys(name for report in reports for name in report["row"]))
-    return private(TEMPLATES.get_template("index.html").render(title="dtkit reports", reports=reports, columns=columns))
+@dataclass
+class Entry:
+    """A report of a batch."""
+
+    name: str
+    settings: dict[str, Any]
+    headlines: list[Record] = field(default_factory=list)
+    has_run: bool = False
+    fault: str = "The batch has not come to this one."
+
+    @property
+    def is_smoke_run(self) -> bool:
+        return bool(_first(self.headlines, "smoke"))
+
+    @property
+    def row(self) -> dict[str, Any]:
+        return self.settings | (_first(self.headlines, "scores") or {})
+
+
+def render_index(entries: Sequence[Entry]) -> str:
+    def tables(key: str) -> dict[str, pd.DataFrame]:
+        found = {entry.name: _first(entry.headlines, key) for entry in entries}
+        return {name: pd.DataFrame(dict(columns), dtype=float) for name, columns in found.items() if columns}
+
+    drawn = {}
+    if sweeps := tables("sweep"):
+        drawn["Achieved against requested return"] = plots.response(sweeps)
+    if logs := tables("log"):
+        losses = {name: log.set_index("step").loss for name, log in logs.items()}
+        drawn["Training"] = figures.lines(losses, "Training step", "Loss per action")
+    shown = {heading: Markup(figures.as_html(json.loads(figure.to_json()))) for heading, figure in drawn.items()}
+    columns = list(dict.fromkeys(name for entry in entries for name in entry.row))
+    return _page("index.html", title="Reports compared", entries=entries, columns=columns, figures=shown)

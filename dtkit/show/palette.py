@@ -1,29 +1,40 @@
-"""One colour for each quality and each method, in every figure."""
+"""Colours that read on a light page and on a dark one."""
 
-import zlib
+import colorsys
+from collections.abc import Iterable
+from itertools import chain, count
 
-from plotly.colors import qualitative
+from plotly.colors import label_rgb
+
+GREY = "#7d8590"
+GREEN = "#009e73"
+RED = "#d55e00"
 
 # Qualities run from warm (poor) to cool (good), and stay apart under common colour blindness.
-_WARM_TO_COOL = ("#d55e00", "#e69f00", "#8a8f98", "#56b4e9", "#0060a8")
-COLOURS = {
+_WARM_TO_COOL = (RED, "#e69f00", "#8a8f98", "#56b4e9", "#2678d1")
+_USUAL = {
     **dict(zip(("machine", "worse", "okay", "better", "proficient"), _WARM_TO_COOL, strict=True)),
     **dict(zip(("poor", "weak", "fair", "good", "best"), _WARM_TO_COOL, strict=True)),
-    "DT": "#007a5a",
+    "DT": GREEN,
+    "Default": GREEN,
     "BC": "#cc79a7",
-    "Filtered BC": "#6b4fbb",
-    "Default": "#007a5a",
     "Naive BC": "#cc79a7",
-    "Proficient BC": "#0060a8",
-    "Return-conditioned BC": "#b8860b",
-    "DT-1": "#17becf",
-    "DT-3": "#1f4e79",
-    "DT-10": "#8c564b",
-    "DT-20": "#d62728",
+    "Filtered BC": "#8468d8",
 }
-_OTHERS = qualitative.Safe + qualitative.T10
+_OTHERS = ("#2678d1", RED, GREEN, "#e69f00", "#8468d8", "#cc79a7", "#56b4e9", "#a0714f", "#9aa300", "#8a8f98")
 
 
-def colour(name: str) -> str:
-    name = name.removesuffix(", large")
-    return COLOURS.get(name) or _OTHERS[zlib.crc32(name.encode()) % len(_OTHERS)]
+def _turn_of_the_wheel(number: int) -> str:
+    """Golden angles, so that each new hue falls in the widest gap."""
+    return label_rgb([round(255 * part) for part in colorsys.hls_to_rgb(number * 0.381966 % 1, 0.5, 0.6)])
+
+
+def colours(names: Iterable[object]) -> dict[str, str]:
+    """A different one for each name in a figure. A quality or a usual method has the same in every figure."""
+    texts = list(dict.fromkeys(map(str, names)))
+    chosen: dict[str, str] = {}
+    for name in texts:
+        if name in _USUAL and _USUAL[name] not in chosen.values():
+            chosen[name] = _USUAL[name]
+    unused = chain([each for each in _OTHERS if each not in chosen.values()], map(_turn_of_the_wheel, count()))
+    return {name: chosen.get(name) or next(unused) for name in texts}

@@ -3,28 +3,26 @@
 import ast
 import json
 import os
-import re
 import sys
+import tempfile
+import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import nbformat
 import papermill
-from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from dtkit.errors import DtkitError, check_choice
-from dtkit.files import write_text
+from dtkit.files import shipped, write_text
 from dtkit.show import page
+from dtkit.show.executing import execute
 from dtkit.yaml_files import read_yaml
 
-_PACKAGE = Path(__file__).parents[1]
-SHIPPED = _PACKAGE / "notebooks" if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent / "notebooks"
-# papermill must start this environment's kernel, and the kernel must know that nobody is watching.
-KERNEL_SETTINGS = {"DTKIT_REPORT": "1", "PLOTLY_RENDERER": "plotly_mimetype", "JUPYTER_PREFER_ENV_PATH": "1"}
+SHIPPED = shipped("notebooks")
+MAX_NAME_BYTES = 200
 
 
 def find_notebooks(names: Sequence[str]) -> list[Path]:
@@ -95,69 +93,82 @@ def settle(notebooks: Sequence[Path], given: dict[str, Any]) -> dict[str, Any]:
     return defaults | given
 
 
-def _execute(path: Path, given: dict[str, Any]) -> NotebookNode:
+def _from_anywhere(name: str, value: Any) -> Any:
+    """dtkit's parameters that are paths are typed in the shell's folder, and a notebook runs in its own."""
+    if isinstance(value, list):
+        return [_from_anywhere(name, each) for each in value]
+    if isinstance(value, str) and (name == "run" or (name in ("dataset", "study") and os.path.exists(value))):
+        return os.path.abspath(os.path.expanduser(value))
+    return value
+
+
+def _execute(path: Path, given: dict[str, Any], scratch: Path) -> NotebookNode:
     parameters = {name: given[name] for name in declared(path) if name in given}
-    print(f"Running {path.name}", file=sys.stderr, flush=True)
-    with patch.dict(os.environ, KERNEL_SETTINGS):
-        try:
-            return papermill.execute_notebook(
-                _read(path),
-                None,
-                parameters,
-                kernel_name="python3",
-                progress_bar=False,
-                extra_arguments=[
-                    "--IPKernelApp.capture_fd_output=False",  # so that bars reach the terminal
-                    "--log-level=CRITICAL",  # a busy machine's kernel logs its own shutdown as an error
-                ],
-            )
-        except papermill.PapermillExecutionError as error:
-            cause = error.evalue if error.ename == "DtkitError" else page.strip_ansi("\n".join(error.traceback))
-            raise DtkitError(
-                f"{path.name} failed in cell {error.exec_count}, so no report was written.\n{cause}"
-            ) from None
-        except DeadKernelError:
-            raise DtkitError(
-                f"The kernel died in {path.name}, perhaps for lack of memory. No report was written."
-            ) from None
+    folder = Path.cwd() if path.parent.resolve() == SHIPPED.resolve() else path.parent.absolute()
+    if folder != Path.cwd():
+        parameters = {name: _from_anywhere(name, value) for name, value in parameters.items()}
+    return execute(_read(path), path.name, parameters, folder, scratch)
 
 
 def _check_name(name: object) -> None:
-    if not isinstance(name, str) or not re.fullmatch(r"\w[\w .+=,-]*", name):
-        raise DtkitError(f"A report's name becomes a file's: use letters, digits, spaces and ._-, not {name!r}.")
+    """Letters of any script, with their marks and joiners."""
+
+    def is_allowed(letter: str) -> bool:
+        return unicodedata.category(letter)[0] in "LMN" or letter in " ._+=,-()\u200c\u200d"
+
+    is_plain = isinstance(name, str) and name and all(map(is_allowed, name)) and name[0] not in " .-"
+    if not is_plain or len(str(name).encode()) > MAX_NAME_BYTES:
+        raise DtkitError(
+            f"A report's name becomes a file's: use letters, digits, spaces and ._-, in at most {MAX_NAME_BYTES} "
+            f"bytes, not {name!r}."
+        )
 
 
-def report(notebooks: Sequence[Path], given: dict[str, Any], folder: Path, name: str) -> list[NotebookNode]:
+def report(notebooks: Sequence[Path], given: dict[str, Any], folder: Path, name: str) -> page.Executed:
     """Write `name`.html, and the executed notebooks under `name`/, once every one of them has run."""
     _check_name(name)
-    parameters = settle(notebooks, given)
+    settle(notebooks, given)
     copies = [folder / name / path.name for path in notebooks]
     if {path.resolve() for path in copies} & {path.resolve() for path in notebooks}:
         raise DtkitError(f"The executed notebooks would overwrite the ones in {folder / name}. Choose another name.")
-    executed = {path.stem: _execute(path, given) for path in notebooks}
-    html = page.render(executed, parameters)
+    with tempfile.TemporaryDirectory() as scratch:
+        executed = {path: _execute(path, given, Path(scratch)) for path in notebooks}
+    html = page.render(executed, given)
     for path, notebook in zip(copies, executed.values(), strict=True):
         write_text(path, nbformat.writes(notebook))
     write_text(folder / f"{name}.html", html)
-    return list(executed.values())
+    return executed
 
 
 def batch(notebooks: Sequence[Path], sets: Any, shared: dict[str, Any], folder: Path) -> Path:
-    """One report for each set of parameters, and an index that compares them."""
+    """One report for each set of parameters, and an index that compares them. One that fails stops no other."""
     if not sets or not isinstance(sets, list) or not all(isinstance(each, dict) for each in sets):
         raise DtkitError("A batch is a list of parameter sets, such as `- {name: lift, dataset: lift-mixed}`.")
     names = [str(each.get("name", f"report-{number}")) for number, each in enumerate(sets, 1)]
     givens = [{key: value for key, value in each.items() if key != "name"} | shared for each in sets]
-    if len({name.lower() for name in (*names, "index")}) <= len(names):
+    if len({unicodedata.normalize("NFC", name).casefold() for name in (*names, "index")}) <= len(names):
         raise DtkitError(f"Each report of a batch needs a name of its own, other than index: {', '.join(names)}.")
-    for name, given in zip(names, givens, strict=True):  # so that a mistake in the last costs no time
+    for name in names:  # so that a mistake in the last costs no time
         _check_name(name)
-        settle(notebooks, given)
-    varied, entries = dict.fromkeys(key for given in givens for key in given), []
-    for name, given in zip(names, givens, strict=True):
-        executed, parameters = report(notebooks, given, folder, name), settle(notebooks, given)
-        row = {key: parameters[key] for key in varied}
-        row |= next((record["scores"] for record in page.records(executed) if "scores" in record), {})
-        entries.append({"name": name, "file": f"{name}.html", "row": row, "findings": page.headlines(executed)})
-    write_text(folder / "index.html", page.render_index(entries))
-    return folder / "index.html"
+    settings = [settle(notebooks, given) for given in givens]
+    differing = [key for key, first in settings[0].items() if any(each[key] != first for each in settings)]
+    entries = [
+        page.Entry(name, {key: "default" if each[key] is None else each[key] for key in differing})
+        for name, each in zip(names, settings, strict=True)
+    ]
+    index = folder / "index.html"
+    try:
+        for entry, given in zip(entries, givens, strict=True):
+            try:
+                entry.headlines, entry.fault = page.headlines(report(notebooks, given, folder, entry.name)), ""
+            except DtkitError as error:
+                entry.fault = str(error)
+                print(f"dtkit: {entry.name}: {error}", file=sys.stderr)
+            entry.has_run = True
+    finally:  # an earlier batch's index would describe reports that have been replaced
+        write_text(index, page.render_index(entries))
+    if failed := [entry.name for entry in entries if entry.fault]:
+        raise DtkitError(
+            f"{len(failed)} of {len(entries)} reports failed: {', '.join(failed)}. {index} has the others."
+        )
+    return index

@@ -1,66 +1,88 @@
-"""A slider that shows a card for its position: live in JupyterLab, and precomputed in a report."""
+"""The one slider. It runs in the browser, on the cards that it has. In a live notebook it can ask for more."""
 
-from collections.abc import Callable, Sequence
-from functools import lru_cache
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
-import ipywidgets
+import anywidget
+import traitlets
 
-from dtkit.errors import DtkitError
+from dtkit.progress import is_watched
 from dtkit.show import markup
+from dtkit.show.backlog import Backlog, Card, Job, Work
+from dtkit.show.track import Track
 
-REMEMBERED = 128  # cards; each holds a clip of about 50 kB
+LIVE_STOPS = 17
+SLOTS = 256  # cards that a page gets back after a reload. A clip is about 50 kB.
+
+# A trait for each card, since a trait travels whole whenever it changes.
+_Slots: Any = type(
+    "Slots", (anywidget.AnyWidget,), {f"card_{slot}": traitlets.Any().tag(sync=True) for slot in range(SLOTS)}
+)
 
 
-class Scrubber(ipywidgets.VBox):
-    """`card` takes the slider's value, then the value of each control. A report holds the cards at `stops`.
+class Scrubber(_Slots):
+    """`kinds` are the cards at each value, the main one first. `stops` are the values that a static page holds."""
 
-    Cards are made in the kernel's own thread. While it is busy the browser merges moves into the latest,
-    so fast dragging queues nothing.
-    """
+    _esm = str(markup.asset("slider.js"))
+    _css = str(markup.asset("slider.css"))
+    settings = traitlets.Dict().tag(sync=True)
+    delivered = traitlets.Int().tag(sync=True)
 
     def __init__(
         self,
-        label: str,
-        slider: ipywidgets.FloatSlider | ipywidgets.IntSlider,
-        card: Callable[..., str],
+        track: Track,
+        value: float,
         stops: Sequence[float],
-        backdrop: str = "",
-        controls: Sequence[ipywidgets.ValueWidget] = (),
+        work: Work,
+        *,
+        kinds: Sequence[str] = ("clip",),
+        seed: int = 0,
+        folder: Path | None = None,
+        is_live: bool = True,
+        **words: Any,
     ) -> None:
-        self.label, self.slider, self.stops, self.backdrop, self.controls = label, slider, stops, backdrop, controls
-        self.card = lru_cache(REMEMBERED)(card)
-        slider.continuous_update, slider.readout, slider.layout = False, False, {"width": "100%", "margin": "0"}
-        number = (ipywidgets.BoundedIntText if isinstance(slider.value, int) else ipywidgets.BoundedFloatText)(
-            slider.value, min=slider.min, max=slider.max, step=slider.step, description=label
-        )
-        number.style.description_width = "initial"
-        ipywidgets.jslink((slider, "value"), (number, "value"))  # in the browser, so a busy kernel delays nothing
-        self.status, self.view = ipywidgets.Label(), ipywidgets.HTML()
-        row = ipywidgets.HBox([number, *controls, self.status])
-        super().__init__(
-            [ipywidgets.HTML(markup.styled(backdrop), layout={"margin": "0"}), slider, row, self.view],
-            layout={"max_width": "820px", "padding": "0 12px"},
-        )
-        self.add_class("dt-slider")
-        for control in (slider, *controls):
-            control.observe(self._refresh, "value")
-        if not markup.in_report():
-            self._refresh()
+        settings = track._asdict() | words | {"ticks": track.ticks(), "value": value, "seed": seed, "kinds": kinds}
+        super().__init__(settings=settings | {"slots": SLOTS})
+        self.track, self.kinds, self.stops = track, kinds, stops
+        self.first = Job(kinds[0], float(value), seed)
+        self.backlog = Backlog(work, folder, self._deliver)
+        self.is_live = is_live and is_watched()
+        if self.is_live:
+            self._deliver(self.backlog.make(self.first))  # here, since the worker takes seconds to start
+            self.on_msg(lambda widget, message, buffers: self.ask(**message))
+            self.ask([value], seed)
 
-    def _refresh(self, change: object = None) -> None:
-        self.status.value = "Working…"
-        try:
-            self.view.value = self.card(self.slider.value, *(control.value for control in self.controls))
-        except DtkitError as error:  # JupyterLab would hide it in the log console
-            self.view.value = markup.part("note", text=str(error))
-        finally:
-            self.status.value = ""
+    @property
+    def cards(self) -> list[Card]:
+        return [getattr(self, f"card_{slot}") for slot in range(min(self.delivered, SLOTS))]
 
-    def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        if not markup.in_report():
-            return super()._repr_mimebundle_(**options)
-        slider, rest = self.slider, [control.value for control in self.controls]
-        cards = {stop: self.card(stop, *rest) for stop in sorted({*self.stops, slider.value})}
-        track = {"low": slider.min, "high": max(slider.max, slider.min + 1e-9), "value": slider.value}
-        return {"text/html": markup.part("scrubber", label=self.label, backdrop=self.backdrop, cards=cards, **track)}
+    def _deliver(self, card: Card) -> None:
+        with self.hold_sync():
+            setattr(self, f"card_{self.delivered % SLOTS}", card)
+            self.delivered += 1
+
+    def _jobs(self, values: Sequence[float], seed: int, kinds: Sequence[str]) -> list[Job]:
+        return [Job(kind, float(value), int(seed)) for kind in kinds for value in values]
+
+    def ask(self, values: Sequence[float], seed: int, compare: str = "") -> None:
+        """The page's request: these values first, then what the grid lacks."""
+        shown = [kind for kind in self.kinds if kind != "demonstration" or kind == compare]
+        grid = self.track.grid(LIVE_STOPS)
+        jobs = self._jobs(values, seed, shown) + self._jobs([self.first.value, *grid], seed, self.kinds)
+        made = {Job(card["kind"], card["value"], card["seed"]) for card in self.cards}
+        self.backlog.replace(job for job in jobs if job not in made)
+
+    def _repr_html_(self) -> str:
+        """Needs no kernel. A live one has only the cards so far, for a notebook that is exported as it was saved."""
+        jobs = self._jobs(sorted({self.first.value, *self.stops}), self.first.seed, self.kinds)
+        cards = self.cards if self.is_live else list(map(self.backlog.make, jobs))
+        assets = {"script": markup.asset("slider.js"), "style": markup.asset("slider.css")}
+        return markup.part("slider", settings=self.settings, cards=cards, **assets)
+
+    def _repr_mimebundle_(self, **options: Any) -> Any:
+        """IPython adds `_repr_html_`."""
+        return super()._repr_mimebundle_(**options) if self.is_live else {}
+
+    def __repr__(self) -> str:
+        return f"Slider({self.settings['label']})"

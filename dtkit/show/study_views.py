@@ -1,20 +1,23 @@
 """A study's tables and figures, with intervals across seeds and the paper's numbers beside them."""
 
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-import plotly.graph_objects as go
 from IPython.display import HTML, display
 from markupsafe import Markup
 
-from dtkit.files import PathLike
-from dtkit.intervals import mean_interval, rate_interval
-from dtkit.show import markup, plots
+from dtkit.files import PathLike, shipped
+from dtkit.intervals import clamped, mean_interval, rate_interval
+from dtkit.show import figures, markup, plots
+from dtkit.show.comparing import bars, paired, scores_table
+from dtkit.show.palette import colours
 from dtkit.study.plans import read_study
 from dtkit.study.studies import run_study
 from dtkit.study.tables import read_claims, read_tables
+
+ABLATION = shipped("reports") / "recipe"
 
 
 def across_seeds(
@@ -31,26 +34,12 @@ def across_seeds(
                 # Seeds that agree still leave doubt.
                 pooled = rate_interval(round(group.success @ group.episodes), int(group.episodes.sum()))
                 low, high = min(low, pooled[0]), max(high, pooled[1])
-            if column in ("success", "score"):
-                low, high = max(low, 0), min(high, 1)
+            limits = (group.iloc[0].get(f"{column}_least", -np.inf), group.iloc[0].get(f"{column}_most", np.inf))
+            low, high = clamped((low, high), (0, 1) if column in ("success", "score") else limits)
             summary |= {column: group[column].mean(), f"{column}_low": low, f"{column}_high": high}
         return pd.Series(summary)
 
     return rows.groupby(by, sort=False).apply(summarise)
-
-
-def scores_table(summary: pd.DataFrame) -> pd.DataFrame:
-    """Means and intervals as text, one row a method."""
-
-    def text(column: str, scale: int, digits: int) -> list[str]:
-        rows = scale * summary[[column, f"{column}_low", f"{column}_high"]].to_numpy(float)
-        return ["{1:.{0}f} ({2:.{0}f} to {3:.{0}f})".format(digits, *row) for row in rows]
-
-    columns = {}
-    for title, column, scale, digits in (("Score", "score", 1, 3), ("Success, %", "success", 100, 0)):
-        if column in summary and summary[column].notna().any():
-            columns[title] = text(column, scale, digits)
-    return pd.DataFrame(columns | {"Return": text("return", 1, 1)}, summary.index).rename_axis(None)
 
 
 def _data_used(results: pd.DataFrame) -> HTML:
@@ -67,26 +56,7 @@ def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
         table["Paper, on robomimic's data"] = ["{:g}%, {:g}".format(*pair) if pair else "" for pair in pairs]
     first = results.groupby("method").first()
     table["Seeds × episodes"] = [f"{summary.seeds[m]:.0f} × {first.episodes[m]:.0f}" for m in table.index]
-    display(markup.table(table), _data_used(results), plots.comparison(summary))
-
-
-def paired_gains(episodes: pd.DataFrame) -> pd.DataFrame:
-    """The first method's return less each other's. A seed's starts are the same for every method."""
-    methods = list(episodes.method.unique())
-    returns = episodes.pivot(index=["seed", "episode"], columns="method", values="return")
-    rows = {}
-    for method in methods[1:]:
-        gains = (returns[methods[0]] - returns[method]).dropna()
-        by_seed = gains.groupby("seed").mean()
-        # Starts are not independent trials of a method: they share a trained policy.
-        across, values = ("training seeds", by_seed) if len(by_seed) > 1 else ("starts, for one seed", gains)
-        rows[f"{methods[0]} less {method}"] = {
-            "Mean gain": f"{gains.mean():+.1f}",
-            "Interval": "{:+.1f} to {:+.1f}".format(*mean_interval(values)),
-            "Across": across,
-            "Each seed's gain": ", ".join(f"{gain:+.1f}" for gain in by_seed),
-        }
-    return pd.DataFrame(rows).T
+    display(markup.table(table), _data_used(results), bars(summary))
 
 
 def steering(sweeps: pd.DataFrame) -> pd.DataFrame:
@@ -124,13 +94,16 @@ def show_claims(claims: pd.DataFrame) -> None:
         display(HTML(Markup("<h4>{}: {}</h4><ul>{}</ul>").format(claim, rows.verdict.iloc[0], comparisons)))
 
 
-def _over_training(curves: pd.DataFrame, column: str) -> go.Figure:
+def _over_training(curves: pd.DataFrame, column: str) -> figures.Figure:
     title, scale = {"loss": ("Training loss", 1), "success": ("Success (%)", 100), "return": ("Return", 1)}[column]
-    figure = plots.panels(("Training step", title))
+    figure = figures.panels(("Training step", title))
+    shades = colours(curves.method)
     for method, rows in curves.dropna(subset=column).groupby("method", sort=False):
         points = across_seeds(rows, ["step"], (column,))
-        bars = plots.error_bars(points, column, scale) if points.seeds.max() > 1 else None
-        figure.add_scatter(x=points.index, y=scale * points[column], error_y=bars, **plots.series(str(method)))
+        spread = figures.error_bars(points, column, scale) if points.seeds.max() > 1 else None
+        figure.add_scatter(
+            x=points.index, y=scale * points[column], error_y=spread, **figures.series(method, shades[method])
+        )
     return figure
 
 
@@ -138,7 +111,7 @@ def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     if view["kind"] == "table":
         return _table(tables["results"], view["methods"])
     if view["kind"] == "paired":
-        return display(markup.table(paired_gains(tables["episodes"])))
+        return display(markup.table(paired(tables["episodes"])))
     rows = tables["sweeps" if view["kind"] == "sweep" else "curves"]
     wanted = ["loss"] if view["kind"] == "loss" else ["success", "return"]
     column = next((name for name in wanted if name in rows and rows[name].notna().any()), None)
@@ -153,12 +126,39 @@ def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
     display(_data_used(tables["results"]))
 
 
-def show_study(source: PathLike, *, official: bool = False, device: str | None = None) -> pd.DataFrame:
+class Shown(NamedTuple):
+    title: str
+    episodes: dict[str, pd.DataFrame]  # of each dataset and reward, one a row
+    lead: str  # in plain words
+    findings: list[str]
+
+
+def _summary(name: str, tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -> Shown:
+    episodes, sentences = {}, []
+    for (dataset, reward), rows in tables["results"].groupby(["dataset", "reward"], sort=False):
+        place = Path(dataset).name.removesuffix(".hdf5") + f" with the {reward} reward" * (reward != "auto")
+        episodes[place] = tables["episodes"].merge(rows[["dataset", "reward"]].drop_duplicates())
+        summary = across_seeds(rows, ["method"])
+        summary = summary.sort_values(plots.measures_in(summary)[0], ascending=False)
+        measure, texts = next(scores_table(summary).items())
+        ranked = "; ".join(f"{method} {text}" for method, text in texts[:4].items())
+        sentences.append(f"{measure} on {place}, highest first: {ranked}.")
+    if len(claims):
+        sentences += [f"{row.claim}: {row.verdict}." for row in claims.drop_duplicates("claim").itertuples()]
+    methods, trials = tables["results"].method.nunique(), len(tables["episodes"])
+    ways = "one way" if methods == 1 else f"{methods} ways"
+    lead = f"This study tested {ways} of teaching a simulated robot from recorded attempts, in {trials:,} new trials."
+    if len(episodes) == 1 and methods > 1:
+        lead += f" The one called “{texts.index[0]}” scored highest."
+    return Shown(f"The study “{name}”", episodes, lead, sentences)
+
+
+def study(source: PathLike, *, official: bool = False, device: str | None = None) -> Shown:
     """Draw a finished study's folder. A name or a YAML file is run first, skipping the cells that are done."""
     folder = Path(source).expanduser()
     if not (folder / "study.json").exists():
-        study = read_study(source, official=official)
-        run_study(study, folder := Path("runs") / study.name, device=device)
+        plan = read_study(source, official=official)
+        run_study(plan, folder := Path("runs") / plan.name, device=device)
     about, tables = read_tables(folder)
     results = tables["results"]
     for row in results.dropna(subset="error").itertuples():
@@ -183,4 +183,4 @@ def show_study(source: PathLike, *, official: bool = False, device: str | None =
                 heading = dict.fromkeys([title, view["dataset"], *[f"{reward} reward"] * (reward != "auto")])
                 display(HTML(Markup("<h4>{}</h4>").format(" · ".join(map(str, heading)))))
                 _draw(view, chosen)
-    return results
+    return _summary(about["name"], tables, claims)

@@ -4,20 +4,24 @@ import base64
 import io
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 from pathlib import Path
 
 import imageio.v2 as imageio
 import numpy as np
+from jaxtyping import Int
 from PIL import Image, ImageDraw
 
 from dtkit.data.dataset import Dataset
-from dtkit.errors import DtkitError, check_choice
+from dtkit.episodes import Episode
+from dtkit.errors import DtkitError, check_choice, check_count
 from dtkit.files import PathLike, atomic
 from dtkit.sim.rendering import MAX_SIZE
 
-SLOWEST_FPS, FASTEST_FPS = 8, 25
+FASTEST_FPS = 25
+MAX_FRAMES = 1000
 HOLD_SECONDS = 0.7  # on the last frame, so that the outcome can be seen before the loop restarts
 
 
@@ -25,7 +29,6 @@ HOLD_SECONDS = 0.7  # on the last frame, so that the outcome can be seen before 
 class Clip:
     mp4: bytes
     fps: float
-    speed: int  # 1 is real time
 
     def save(self, path: PathLike) -> Path:
         """As MP4 or GIF, by the name's ending."""
@@ -44,12 +47,30 @@ class Clip:
         return f'<video src="{source}" autoplay loop muted playsinline controls style="max-width:100%"></video>'
 
 
+def caption(episode: Episode, step: int, label: str, speed: float) -> str:
+    """A step's success belongs to the state after it. It stays on show, since frames may skip it or it may not last."""
+    notes = [label, f"step {step}", f"{speed:g}x speed" * (speed != 1)]
+    if episode.successes[:step].any():
+        notes.append(f"success at {episode.successes.argmax() + 1}")
+    return "   ".join(filter(None, notes))
+
+
 def _captioned(frame: np.ndarray, text: str) -> np.ndarray:
     image = Image.fromarray(frame)
+    line = max(20, image.height // 16)
     draw = ImageDraw.Draw(image)
-    draw.rectangle((0, 0, image.width, 20), fill=(32, 36, 44))
-    draw.text((6, 2), text, fill="white", font_size=13)
+    draw.rectangle((0, 0, image.width, line), fill=(32, 36, 44))
+    fitting = min(0.65 * line, 2 * image.width / len(text))
+    draw.text((line // 4, line // 2), text, fill="white", font_size=round(fitting), anchor="lm")
     return np.asarray(image)
+
+
+def _encoded(frames: list[np.ndarray], fps: float) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "clip.mp4"
+        options = ["-preset", "veryfast", "-crf", "24", "-movflags", "+faststart"]
+        imageio.mimwrite(path, frames, fps=fps, quality=None, macro_block_size=2, output_params=options)
+        return path.read_bytes()
 
 
 def clip(
@@ -58,37 +79,35 @@ def clip(
     *,
     labels: Sequence[str] | None = None,
     size: int = 256,
-    max_frames: int | None = None,
+    camera: str | Mapping[str, float] | None = None,
+    captions: bool = True,
+    speed: float = 1,
+    max_frames: int = MAX_FRAMES,
 ) -> Clip:
-    """Episodes of a dataset, by index, side by side and in step. One longer than `max_frames` allows is sped up."""
+    """Episodes of a dataset, by index, side by side and in step. Fewer frames make it coarser, never faster."""
     if size not in range(64, MAX_SIZE + 1, 2):
         raise DtkitError(f"size must be an even number of pixels from 64 to {MAX_SIZE}, not {size!r}.")
+    if not (isinstance(speed, Real) and 0.05 <= speed <= 100):
+        raise DtkitError(f"speed must be from 0.05 to 100, where 1 is real time, not {speed!r}.")
+    check_count("max_frames", max_frames)
     indices = np.atleast_1d(episodes)
     if not (isinstance(data, Dataset) and len(indices) and set(indices) <= set(range(-len(data), len(data)))):
         raise DtkitError(f"clip() takes a dataset and indices of its episodes, not {data!r} and {episodes!r}.")
     chosen = data[indices]
-    states = [data.spec.states_of(episode) for episode in chosen]
-    seconds = data.spec.step_seconds
-    last = max(map(len, states)) - 1
-    max_frames = max_frames or data.spec.clip_frames
+    if labels is not None and len(labels) != len(chosen):
+        raise DtkitError(f"Give a label for each of the {len(chosen)} episodes, not {labels!r}.")
+    seconds = data.spec.step_seconds / speed
+    last = max(map(len, chosen))
     stride = max(math.ceil(last / max_frames), round(1 / (FASTEST_FPS * seconds)), 1)
-    speed = math.ceil(SLOWEST_FPS * stride * seconds)
-    times = np.append(np.arange(0, last, stride), last)
+    times: Int[np.ndarray, " frame"] = np.append(np.arange(0, last, stride), last)
+
     panels = []
-    for episode, rows, label in zip(chosen, states, labels or [""] * len(chosen), strict=True):
-        steps, repeats = np.unique(times.clip(max=len(rows) - 1), return_inverse=True)
-        frames = data.spec.render(rows[steps], episode.scene, size)
-        succeeded = np.append(False, episode.successes)  # a step's success belongs to the state after it
-        hurried = f"{speed}x speed" if speed > 1 else ""
-        notes = [[label, f"step {step}", hurried, "success" if succeeded[step] else ""] for step in steps]
-        captioned = [
-            _captioned(frame, "   ".join(filter(None, note))) for frame, note in zip(frames, notes, strict=True)
-        ]
-        panels.append(np.array(captioned)[repeats])
-    fps, movie = speed / (stride * seconds), list(np.concatenate(panels, 2))
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "clip.mp4"
-        options = ["-preset", "veryfast", "-crf", "24", "-movflags", "+faststart"]
-        movie += movie[-1:] * round(HOLD_SECONDS * fps)
-        imageio.mimwrite(path, movie, fps=fps, quality=None, macro_block_size=2, output_params=options)
-        return Clip(path.read_bytes(), fps, speed)
+    for episode, label in zip(chosen, labels or [""] * len(chosen), strict=True):
+        steps, repeats = np.unique(times.clip(max=len(episode)), return_inverse=True)
+        frames = data.spec.frames(episode, steps, size, camera)
+        if captions:
+            texts = [caption(episode, step, label, speed) for step in steps]
+            frames = np.array(list(map(_captioned, frames, texts)))
+        panels.append(frames[repeats])
+    fps, movie = 1 / (stride * seconds), list(np.concatenate(panels, 2))
+    return Clip(_encoded(movie + movie[-1:] * round(HOLD_SECONDS * fps), fps), fps)

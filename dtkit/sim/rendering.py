@@ -4,23 +4,28 @@ import atexit
 import importlib
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, lru_cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import mujoco
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from dtkit.errors import NoVideo
+from dtkit.errors import NoVideo, check_choice
 
 Frames = UInt8[np.ndarray, "frame height width 3"]
-Build = Callable[[], mujoco.MjModel]
 
 MAX_SIZE = 1024
 
 _thread = ThreadPoolExecutor(1, thread_name_prefix="dtkit-render")
+
+
+class Scenery(Protocol):
+    def visible_model(self) -> mujoco.MjModel: ...
+
+    def __hash__(self) -> int: ...
 
 
 class Camera(NamedTuple):
@@ -47,9 +52,9 @@ def _open_gl() -> Any:
 
 
 @lru_cache(maxsize=2)
-def _stage(build: Build) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]:
+def _stage(scenery: Scenery) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]:
     _open_gl()
-    model = build()
+    model = scenery.visible_model()
     # Software OpenGL spends most of its time on these.
     model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
     model.vis.global_.offwidth = model.vis.global_.offheight = MAX_SIZE
@@ -59,21 +64,33 @@ def _stage(build: Build) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene
     return model, mujoco.MjData(model), scene, context
 
 
+def _view(model: mujoco.MjModel, usual: Camera, chosen: str | Mapping[str, float] | None) -> mujoco.MjvCamera:
+    view = mujoco.MjvCamera()
+    if isinstance(chosen, Mapping | None):
+        for name in chosen or ():
+            check_choice("setting of a camera", name, Camera._fields[:-1])
+        view.lookat[:], view.distance, view.azimuth, view.elevation, _ = usual._replace(**chosen or {})  # type: ignore[arg-type]
+    else:
+        check_choice("camera", chosen, [model.camera(index).name for index in range(model.ncam)])
+        view.type, view.fixedcamid = mujoco.mjtCamera.mjCAMERA_FIXED, model.camera(chosen).id
+    return view
+
+
 def render(
-    build: Build,
+    scenery: Scenery,
     states: Float[np.ndarray, "frame state"],
-    camera: Camera,
+    usual: Camera,
+    chosen: str | Mapping[str, float] | None,
     size: int,
     prepare: Callable[[mujoco.MjModel], None] | None = None,
 ) -> Frames:
-    """A state is a row of time, qpos and qvel. The model is kept for each `build`, and `prepare` may edit it."""
+    """A state is a row of time, qpos and qvel. The model is kept for each `scenery`, and `prepare` may edit it."""
 
     def draw() -> Frames:
-        model, data, scene, context = _stage(build)
+        model, data, scene, context = _stage(scenery)
         if prepare:
             prepare(model)
-        view, options = mujoco.MjvCamera(), mujoco.MjvOption()
-        view.lookat[:], view.distance, view.azimuth, view.elevation, _ = camera
+        view, options = _view(model, usual, chosen), mujoco.MjvOption()
         options.sitegroup[:] = 0
         frames = np.empty((len(states), size, size, 3), np.uint8)
         viewport = mujoco.MjrRect(0, 0, size, size)
@@ -82,7 +99,7 @@ def render(
             data.qpos[:] = row[1 : 1 + model.nq]
             for place in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
                 place(model, data)
-            if camera.follows:
+            if usual.follows:
                 view.lookat[0] = data.xpos[1, 0]
             mujoco.mjv_updateScene(model, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
             mujoco.mjr_render(viewport, scene, context)

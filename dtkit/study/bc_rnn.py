@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from safetensors.torch import load_file, save_file
 
-from dtkit import runs
+from dtkit import run_folder
 from dtkit.data import dataset
 from dtkit.devices import choose_device
 from dtkit.episodes import Rows, Running
@@ -88,7 +88,7 @@ def train(data: dataset.Dataset, config: Config, run: Path, device: str | None) 
     """It restarts if cut short."""
     trainer = Trainer(data, config, device)
     weights = run / "bc_rnn.safetensors"
-    with runs.claim(run, identity(data, config), {}):
+    with run_folder.claim(run, identity(data, config), {}):
         if not weights.exists():
             with trainer.training() as take:
                 take(config.steps)

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from dtkit import runs
+from dtkit import run_folder
 from dtkit.data.dataset import Dataset, with_reward
 from dtkit.evaluation import Result, evaluate, sweep
 from dtkit.files import digest, write_text
@@ -32,7 +32,7 @@ def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
     else:
         monitoring = monitoring_of(cell.evaluations, cell.curve_episodes, cell.horizon)
         identity = {"config": asdict(settle(cell.config, data)), "data": data.fingerprint, "monitoring": monitoring}
-    runs.check_identity(folder / cell.folder, identity)
+    run_folder.check_identity(folder / cell.folder, identity)
 
 
 def _score_rows(cell: Cell, data: Dataset, result: Result, device: str) -> Scores:
@@ -44,11 +44,7 @@ def _score_rows(cell: Cell, data: Dataset, result: Result, device: str) -> Score
         "fingerprint": data.fingerprint,
         "hardware": describe_machine(device),
     }
-    episodes = [
-        {"episode": index, "return": episode.total, "success": episode.success}
-        for index, episode in enumerate(result.episodes)
-    ]
-    return {"results": [result.row() | about], "episodes": episodes}
+    return {"results": [result.row() | about], "episodes": result.table().to_dict("records")}
 
 
 def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:

@@ -14,7 +14,9 @@ class Can(PandaTask):
     name: str = "can"
     env: str = "PickPlaceCan"
 
+    activity = "move a can into its bin"
     item = "Can"
+    goal = BIN
     camera = Camera((0.05, 0.03, 0.9), 1.35, 180, -35)
 
     def score(self, hand: Point, item: Point, handle: Point, held: Held) -> tuple[float, bool]:

@@ -12,7 +12,7 @@ from gymnasium.spaces import Box, Dict, Discrete, flatdim
 from dtkit.episodes import Rows, Scene, Vector
 from dtkit.errors import DtkitError
 from dtkit.sim.env import Info, check_action
-from dtkit.tasks.task import Engine, Layout, Task
+from dtkit.tasks.task import Engine, Layout, Task, View
 
 if TYPE_CHECKING:
     import mujoco
@@ -93,7 +93,7 @@ class Gym(Task):
         model.mat_texuniform[:] = 1
         return model
 
-    def render(self, states: Rows, scene: Scene, size: int) -> "Frames":
+    def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> "Frames":
         from dtkit.sim.rendering import Camera, render
 
-        return render(self.visible_model, states, Camera((0, 0, 0.9), 3.0, 90, -8, follows=True), size)
+        return render(self, states, Camera((0, 0, 0.9), 3.0, 90, -8, follows=True), camera, size)

@@ -20,6 +20,7 @@ class Lift(PandaTask):
     name: str = "lift"
     env: str = "Lift"
 
+    activity = "lift a cube"
     item = "cube"
     camera = Camera((-0.02, 0, 0.92), 0.6, 165, -12)
     unscaled_reward = 2.25

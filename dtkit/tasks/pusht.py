@@ -19,7 +19,7 @@ from dtkit.errors import DtkitError
 from dtkit.rewards import Rule, Shortfall
 from dtkit.sim.env import Reading, StateEnv
 from dtkit.sim.suite import spare_opencv
-from dtkit.tasks.task import Engine, Layout, Task
+from dtkit.tasks.task import Engine, Layout, Task, View
 
 if TYPE_CHECKING:
     from shapely import Polygon
@@ -115,6 +115,8 @@ class PushT(Task):
 
     has_success = True
     has_score = True
+    reward_limits = (0, 1)
+    activity = "push a T-shaped block onto its outline"
 
     @property
     def layout(self) -> Layout:
@@ -139,6 +141,16 @@ class PushT(Task):
 
     def build(self, engine: Engine, horizon: int) -> PushTEnv:
         return PushTEnv(horizon)
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return "reach", "push", "place"
+
+    def failed_stage(self, episode: Episode) -> str:
+        """It never moved the block, never covered half of the outline, or fell short of all of it."""
+        if not np.diff(self.states_of(episode)[:, 2:], axis=0).any():
+            return "reach"
+        return "push" if episode.dense.max() < 0.5 else "place"
 
     def check_columns(self, states: Rows, actions: Rows, where: str) -> None:
         """The agent moves toward its action, and an angle is no position."""
@@ -177,9 +189,11 @@ class PushT(Task):
     def step_seconds(self) -> float:
         return 0.1
 
-    def render(self, states: Rows, scene: Scene, size: int) -> "Frames":
+    def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> "Frames":
         from PIL import Image
 
+        if camera is not None:
+            raise DtkitError(f"{self} is only seen from above. Leave camera= out.")
         env = self.make_env()
         env.begin(states[0])
         frames = []

@@ -15,7 +15,9 @@ class Square(PandaTask):
     name: str = "square"
     env: str = "NutAssemblySquare"
 
+    activity = "fit a square nut over a peg"
     item = "SquareNut"
+    goal = PEG
     handle = "SquareNut_handle_site"
     camera = Camera((0.04, 0.1, 0.92), 0.85, 215, -28)
 

@@ -1,11 +1,13 @@
 """What a task owns. No code outside this package asks which task it has."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import gymnasium
 import numpy as np
+from jaxtyping import Int
 
 from dtkit.episodes import Episode, Rows, Scene, Vector
 from dtkit.errors import DtkitError, NoVideo, check_choice, check_count
@@ -15,6 +17,7 @@ if TYPE_CHECKING:
     from dtkit.sim.rendering import Frames
 
 Layout = tuple[tuple[str, int], ...]  # the name and size of each part of an observation, in order
+View = str | Mapping[str, float] | None  # a camera of the scene by name, or changes to the task's own
 FLAT = "flat"  # robomimic's name for an observation that has no parts
 
 
@@ -40,6 +43,8 @@ class Task:
     has_success: ClassVar[bool] = False  # known to, before any episode says so
     has_score: ClassVar[bool] = False  # the literature scores it by each episode's best dense reward
     early_end: ClassVar[str] = "Ended early"  # the words for an episode that terminates without success
+    reward_limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)  # of a step's dense reward
+    activity: ClassVar[str] = "do its task"  # in words for a reader outside the field
     clip_frames: ClassVar[int] = 170  # enough to follow the motion, and few enough to render in a second or so
 
     def __str__(self) -> str:
@@ -77,6 +82,14 @@ class Task:
 
     def normalised_score(self, mean_return: float) -> float | None:
         return None
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        """The ways to fail, earliest first."""
+        return self.early_end, "Out of time"
+
+    def failed_stage(self, episode: Episode) -> str:
+        return self.stages[not episode.terminated]
 
     # Observations
 
@@ -198,7 +211,12 @@ class Task:
             raise NoVideo("This episode has no simulator states, so there is nothing to render.")
         return episode.states
 
-    def render(self, states: Rows, scene: Scene, size: int) -> "Frames":
+    def frames(self, episode: Episode, steps: Int[np.ndarray, " frame"], size: int, camera: View = None) -> "Frames":
+        """Pictures of an episode before each of `steps`. Its length stands for its end."""
+        states = self.states_of(episode)
+        return self.render(states[steps.clip(max=len(states) - 1)], episode.scene, size, camera)
+
+    def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> "Frames":
         raise NoVideo(f"dtkit cannot render {self}.")
 
     # Storage

@@ -51,6 +51,7 @@ class Walker(Gym):
 class Hopper(Walker):
     name: str = "hopper"
     env: str = "Hopper-v4"
+    activity = "hop forward on one leg"
     references = (-20.272305, 3234.3)
     poster_return = 1672.53
     telling_size = 11
@@ -60,5 +61,6 @@ class Hopper(Walker):
 class Walker2d(Walker):
     name: str = "walker2d"
     env: str = "Walker2d-v4"
+    activity = "walk forward on two legs"
     references = (1.629008, 4592.3)
     poster_return = 3211.27

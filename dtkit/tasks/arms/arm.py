@@ -16,7 +16,7 @@ from dtkit.rewards import Rule, SuccessBonus
 from dtkit.sim import suite
 from dtkit.sim.env import StateEnv
 from dtkit.sim.rendering import Camera, Frames, render
-from dtkit.tasks.task import Engine, Layout, Task
+from dtkit.tasks.task import Engine, Layout, Task, View
 
 # The paper's inputs: the hand's position and quaternion (xyzw), the fingers, and robosuite 1.5's `object`.
 OBSERVATION_KEYS = ("robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos", "object")
@@ -49,7 +49,8 @@ def named_observation(env: Any) -> dict[str, np.ndarray]:
 @dataclass(frozen=True)
 class Arm(Task):
     has_success = True
-    clip_frames = 40
+    reward_limits = (0, 1)
+    clip_frames = 50
     camera: ClassVar[Camera] = Camera((0, 0, 0.9), 1.5, 180, -30)
     unscaled_reward: ClassVar[float] = 1.0  # what success pays where a file's `reward_scale` is null
 
@@ -168,8 +169,8 @@ class Arm(Task):
             geom.group = max(geom.group[0], 1) if shown else 5
         return model
 
-    def render(self, states: Rows, scene: Scene, size: int) -> Frames:
-        return render(self.visible_model, states, self.camera, size, lambda model: self.set_scene(model, scene))
+    def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> Frames:
+        return render(self, states, self.camera, camera, size, lambda model: self.set_scene(model, scene))
 
 
 @cache

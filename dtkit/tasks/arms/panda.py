@@ -22,6 +22,7 @@ Held = float | None  # the height of the highest object, while the item is grasp
 
 COMPILED = Engine("compiled", threads=True)
 HAND, HAND_QUAT, FINGERS = slice(0, 3), slice(3, 7), slice(7, 9)
+REACHED, LIFTED, ARRIVED = 0.04, 0.01, 0.08  # metres: hand from handle, item above its rest, item from goal
 ELBOW = 4  # its place in a state row. It bends one way only, unlike those of the other arms.
 
 
@@ -50,6 +51,7 @@ class PandaTask(Arm):
 
     item: ClassVar[str]  # robosuite's name for the object to move
     handle: ClassVar[str | None] = None  # the site to reach for, if that is not the item's centre
+    goal: ClassVar[tuple[float, float] | None] = None  # the x and y to take the item to
     object_size: ClassVar[int] = 14
     # Where an observation has the item's pose in the world, and its place from the hand.
     pose: ClassVar[slice] = slice(16, 23)
@@ -101,6 +103,23 @@ class PandaTask(Arm):
 
     def limit(self, actions: Rows) -> Rows:
         return super().limit(actions) if self.options else actions.clip(-1, 1)
+
+    @property
+    def stages(self) -> tuple[str, ...]:
+        return ("reach", "grasp", "carry", "place")[: 4 if self.goal else 3]
+
+    def failed_stage(self, episode: Episode) -> str:
+        """The first that the episode never got through."""
+        seen = episode.observations
+        poses = seen[:, self.columns["object"]][:, self.pose.start - 9 : self.pose.stop - 9]
+        handles = np.array([self.handle_at(pose) for pose in poses.tolist()])
+        is_at_hand = np.linalg.norm(seen[:, HAND] - handles, axis=1) < REACHED
+        rest = poses[: max(is_at_hand.argmax(), 1), 2].min()  # an item may start in the air
+        is_carried = is_at_hand & (poses[:, 2] > rest + LIFTED)
+        if not is_carried.any():
+            return "grasp" if is_at_hand.any() else "reach"
+        has_arrived = self.goal and (np.linalg.norm(poses[is_carried, :2] - self.goal, axis=1) < ARRIVED).any()
+        return "place" if has_arrived else "carry"
 
     def could_start(self, state: Vector) -> bool:
         return bool(self.options) or state[ELBOW] <= 0

@@ -1,5 +1,6 @@
 """A run is a folder: `run.json` says what it is, and `checkpoint.safetensors` how far it got."""
 
+import hashlib
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -118,6 +119,13 @@ def read_checkpoint(run: Path, group: str) -> tuple[dict[str, Tensor], dict[str,
             return {key.partition("/")[2]: file.get_tensor(key) for key in keys}, file.metadata()
     except (OSError, SafetensorError) as error:
         raise DtkitError(f"{run} has no readable checkpoint: {error}. Train it again.") from error
+
+
+def weights_hash(weights: dict[str, Tensor]) -> str:
+    content = hashlib.sha256()
+    for name in sorted(weights):
+        content.update(weights[name].double().numpy().tobytes())
+    return content.hexdigest()[:16]
 
 
 def load_weights(model: DecisionTransformer, run: Path) -> dict[str, Any]:

@@ -1,0 +1,174 @@
+"""A notebook's parameters, as the data, config and run that they stand for."""
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+from dtkit.data.dataset import Dataset, relabel, with_reward
+from dtkit.errors import DtkitError, check_choice
+from dtkit.files import PathLike, cache_folder, digest, write_text
+from dtkit.method.config import PRESETS, Config
+from dtkit.policy import Policy
+from dtkit.run_folder import RECORD, load_policy, read_json
+from dtkit.sources import load
+from dtkit.study.parallel import train_each
+from dtkit.training import train
+
+
+class Budget(NamedTuple):
+    scale: float  # of a generated dataset
+    steps: int | None  # of training; None leaves it to the config
+    episodes: int  # in an evaluation
+    horizon: int | None  # None is the task's own
+    targets: int  # in a sweep
+    open_steps: int | None = None  # of training, where the preset sets none
+
+
+BUDGETS = {
+    "tiny": Budget(scale=0.006, steps=30, episodes=3, horizon=12, targets=3),  # only shows that everything runs
+    "quick": Budget(scale=1 / 3, steps=None, episodes=100, horizon=None, targets=7),
+    "full": Budget(scale=1, steps=None, episodes=250, horizon=None, targets=11, open_steps=20_000),
+}
+OF_DATA = ("dataset", "task", "budget", "scale", "reward", "bonus")
+OF_TRAINING = ("preset", "config", "steps", "seed")
+
+
+def _note(run: PathLike | None) -> Path:
+    """Where the parameters of `run` are kept or, without one, those of the last run that was handed over.
+
+    A report keeps its own last run, so that it never depends on what was last done in the lab.
+    """
+    if run is None and (report := os.environ.get("DTKIT_REPORT")):
+        return Path(report) / "experiment.json"
+    return cache_folder() / "experiments" / f"{digest(str(Path(run or '.').expanduser().resolve()))}.json"
+
+
+def _absolute(source: Any) -> Any:
+    """A path, so that it holds from any folder. A name stays as it is."""
+    if isinstance(source, list | tuple):
+        return list(map(_absolute, source))
+    return os.path.abspath(source) if os.path.exists(source) else str(source)
+
+
+@dataclass(frozen=True)
+class Experiment:
+    dataset: PathLike | Sequence[PathLike] = "lift-mixed"
+    task: Any = None
+    budget: str = "quick"
+    scale: float | None = None
+    reward: str = "auto"
+    bonus: float | None = None
+    preset: str = "default"
+    config: dict[str, Any] = field(default_factory=dict)
+    steps: int | None = None
+    seed: int = 0
+    device: str | None = None
+    run: PathLike | None = None
+    episodes: int | None = None
+    is_trained: bool = field(default=False, repr=False)  # `run` is to be opened as it stands
+
+    @classmethod
+    def of(cls, parameters: Mapping[str, Any], *, follow: bool = False) -> Self:
+        """From the names among `parameters` that are not None. With `follow`, the others are the handed-over run's."""
+        given = {each.name: parameters[each.name] for each in fields(cls) if parameters.get(each.name) is not None}
+        if not follow or ("dataset" in given and "run" not in given):
+            return cls(**given)
+        note = _note(given.get("run"))
+        handed = json.loads(note.read_bytes()) if note.exists() else {}
+        changed = {name for name in (*OF_DATA, *OF_TRAINING) if name in given and given[name] != handed.get(name)}
+        if changed and "run" not in given:  # that is another run, which gets a folder of its own
+            handed.pop("run", None)
+        experiment = cls(**handed | given)
+        exists = experiment.run is not None and (Path(experiment.run).expanduser() / RECORD).exists()
+        return replace(experiment, is_trained=exists and changed.isdisjoint(OF_TRAINING))
+
+    def hand_over(self, policy: Policy) -> None:
+        """Make this run the one that later notebooks follow."""
+        settings = self.settings | {"dataset": _absolute(self.dataset), "run": str(policy.run.absolute())}
+        for note in (_note(None), _note(policy.run)):
+            write_text(note, json.dumps(settings, default=str))
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in (*OF_DATA, *OF_TRAINING, "device", "episodes")}
+
+    # Sizes
+
+    @property
+    def size(self) -> Budget:
+        check_choice("budget", self.budget, BUDGETS)
+        given = {"scale": self.scale, "steps": self.steps, "episodes": self.episodes}
+        return BUDGETS[self.budget]._replace(**{name: value for name, value in given.items() if value is not None})  # type: ignore[arg-type]
+
+    @property
+    def is_smoke_run(self) -> bool:
+        return self.budget == "tiny"
+
+    @property
+    def starts(self) -> dict[str, Any]:
+        """Options of `slider` and `side_by_side`."""
+        return {"seed": self.recipe.seed, "horizon": self.size.horizon}
+
+    @property
+    def scoring(self) -> dict[str, Any]:
+        """Options of `evaluate`."""
+        return self.starts | {"episodes": self.size.episodes}
+
+    @property
+    def sampling(self) -> dict[str, Any]:
+        """The same with a fifth of the episodes, for each point of a curve."""
+        return self.starts | {"episodes": max(2, self.size.episodes // 5)}
+
+    @property
+    def training(self) -> dict[str, Any]:
+        """Options of `train`. A run that already exists keeps the success curve that it has."""
+        options: dict[str, Any] = {"run": self.run, "device": self.device}
+        if self.run is not None and (Path(self.run).expanduser() / RECORD).exists():
+            return options
+        curve = {"evaluations": 5, "evaluation_episodes": self.sampling["episodes"], "horizon": self.size.horizon}
+        return options | curve
+
+    # What they stand for
+
+    @cached_property
+    def recorded(self) -> Dataset:
+        """The data as it was loaded."""
+        return load(self.dataset, task=self.task, scale=self.size.scale)
+
+    @cached_property
+    def data(self) -> Dataset:
+        """The data under the chosen reward."""
+        if not self.is_trained:
+            return with_reward(self.recorded, self.reward, self.bonus)
+        data = relabel(self.recorded, self.policy.rule)
+        named = self.reward == "auto" and self.bonus is None
+        as_asked = named or with_reward(self.recorded, self.reward, self.bonus).rule == self.policy.rule
+        if not as_asked or data.fingerprint != read_json(self.policy.run)["data"]:
+            raise DtkitError(
+                f"{self.run} was trained on other data than {data}. Set dataset, scale and reward to the run's own, "
+                "or choose another folder as `run` to train on this."
+            )
+        return data
+
+    @cached_property
+    def recipe(self) -> Config:
+        config = Config.preset(self.preset, **{"seed": self.seed} | self.config)
+        steps = self.config.get("steps") or self.size.steps or config.steps or self.size.open_steps
+        return replace(config, steps=steps)  # type: ignore[arg-type]
+
+    @cached_property
+    def policy(self) -> Policy:
+        """The run's, trained first if need be."""
+        if self.is_trained:
+            assert self.run
+            return load_policy(self.run, device=self.device)
+        return train(self.data, self.recipe, **self.training)
+
+    def baselines(self, *presets: str) -> list[Policy]:
+        """The policy's config with each preset's changes, trained at once."""
+        configs = [replace(self.policy.config, **PRESETS[name]) for name in presets]
+        return train_each(self.data, configs, self.device)

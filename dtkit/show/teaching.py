@@ -1,0 +1,151 @@
+"""The method, opened up: what the model is given, what it answers, and where its episodes go wrong."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from IPython.display import HTML, display
+from jaxtyping import Float
+
+from dtkit.data.dataset import Dataset, with_reward
+from dtkit.devices import seeded
+from dtkit.episodes import Episode
+from dtkit.errors import check_choice
+from dtkit.evaluation import Result
+from dtkit.method.config import Config
+from dtkit.method.model import DecisionTransformer
+from dtkit.method.windows import Batch, Buffer, action_vectors
+from dtkit.policy import Policy
+from dtkit.show import markup
+from dtkit.show.figures import Figure, apart, panels, series
+from dtkit.show.palette import GREY, colours
+from dtkit.training import prepare, settle, shape_of
+
+CPU = torch.device("cpu")
+DRAWS = 64  # of the loss's noise
+CLIPS = 3  # of failures
+
+
+class Window(NamedTuple):
+    steps: pd.DataFrame  # what the model is given, one row a step, in the data's units
+    actions: pd.DataFrame  # the chunk that it must predict
+    condition: Float[np.ndarray, "step condition"]  # what the return to go becomes
+    features: Float[np.ndarray, "step feature"]  # what the observation becomes
+    tokens: Float[np.ndarray, "token width"]
+    predicted: pd.DataFrame  # its likeliest chunk
+    loss: float
+
+
+def _batch_at(model: DecisionTransformer, episode: Episode, step: int, copies: int) -> Batch:
+    check_choice("step", step, range(len(episode)))
+    device = model.norm.weight.device
+    buffer = Buffer([episode], np.ones(1), model.shape.choices, device)
+    return buffer.batch(torch.full([copies], step, device=device), model.config.context, model.config.chunk)
+
+
+def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
+    config = settle(config, data)
+    with seeded(CPU, config.seed):
+        model = DecisionTransformer(config, shape_of(data))
+    prepare(data, model, CPU)
+    return model
+
+
+def _observation_names(data: Dataset) -> list[str]:
+    parts = data.spec.layout or [("observation", data[0].observations.shape[1])]
+    return [f"{key}[{index}]" for key, size in parts for index in range(size)]
+
+
+@torch.no_grad()
+def training_window(data: Dataset, model: Config | Policy, episode: int, step: int) -> Window:
+    """The window that ends at a step, as a trained policy sees it or, given a config, an untrained one."""
+    data = with_reward(data)
+    network = (model.model if isinstance(model, Policy) else _untrained(data, model)).eval()
+    batch = _batch_at(network, data[episode], step, DRAWS)
+    window, length = batch.window, min(step + 1, network.config.context)
+    states, pace = network.features.observations(window), network.conditioning.pace(window)
+    condition = network.conditioning(window, pace, network.value and network.value(states))
+    tokens = network.tokens(condition, states, network.features.previous(window), window.time)
+    with seeded(states.device, 0):
+        loss, _ = network.losses(batch)
+
+    def first(values: torch.Tensor, count: int = length) -> np.ndarray:
+        return values[0, :count].cpu().numpy()
+
+    def chunk(actions: torch.Tensor) -> pd.DataFrame:
+        rows = first(actions, len(data[episode]) - step)
+        return pd.DataFrame(rows, pd.RangeIndex(step, step + len(rows), name="Step")).add_prefix("Action ")
+
+    steps = pd.DataFrame(first(window.observation), pd.Index(first(window.time), name="Step"), _observation_names(data))
+    steps.insert(0, "Return to go", first(window.return_to_go))
+    return Window(
+        steps=steps,
+        actions=chunk(batch.actions[:, length - 1]),
+        condition=first(condition),
+        features=first(states),
+        tokens=first(tokens, length * network.tokens.stride),
+        predicted=chunk(network.act(window)),
+        loss=float(loss),
+    )
+
+
+def _neighbours(data: Dataset, state: np.ndarray, chunk: int, choices: int, count: int) -> list[np.ndarray]:
+    """What was done next, in the episodes that come nearest to `state`."""
+    spread = np.concatenate([episode.observations for episode in data[:: 1 + len(data) // 500]]).std(0) + 1e-6
+    distances = [np.linalg.norm((episode.observations - state) / spread, axis=1) for episode in data]
+    nearest = np.argsort([each.min() for each in distances])[:count]
+    return [action_vectors(data[index].actions[distances[index].argmin() :][:chunk], choices) for index in nearest]
+
+
+@torch.no_grad()
+def action_samples(
+    policy: Policy, data: Dataset, episode: int, step: int, targets: Mapping[str, float], count: int = 12
+) -> Figure:
+    """The chunks that the policy samples at one recorded step, for each target, and those of the nearest episodes."""
+    model, recorded = policy.model.eval(), data[episode]
+    window = _batch_at(model, recorded, step, count).window
+    nearest = _neighbours(data, recorded.observations[step], policy.config.chunk, model.shape.choices, count)
+    chunks = {"Demonstrators, nearby": nearest}
+    for name, target in targets.items():
+        asked = window._replace(return_to_go=window.return_to_go + target - recorded.total)
+        with seeded(window.time.device, 0):
+            can_sample = hasattr(model.head, "sample")
+            noise = torch.randn(count, model.head.noise_size, device=window.time.device) if can_sample else None
+            sampled = model.act(asked, noise, 1).cpu().numpy()
+        chunks[name] = (
+            [action_vectors(each.argmax(-1), model.shape.choices) for each in sampled]
+            if model.shape.discrete
+            else list(sampled)
+        )
+
+    liveliest = np.sort(np.argsort(-np.concatenate(nearest).var(0))[:3])
+    figure = panels(*(("Steps ahead", f"Action {part}") for part in liveliest), height=190)
+    looks = {"mode": "lines" if policy.config.chunk > 1 else "markers", "line_width": 1.2, "opacity": 0.7}
+    for name, colour in ({"Demonstrators, nearby": GREY} | colours(targets)).items():
+        ahead = apart([np.arange(len(each)) for each in chunks[name]])
+        for row, part in enumerate(liveliest, 1):
+            values = apart([each[:, part] for each in chunks[name]])
+            figure.add_scatter(x=ahead, y=values, **looks, **series(name, colour, row))
+    return figure
+
+
+def failures(results: Mapping[str, Result]) -> pd.DataFrame:
+    """Show how many episodes of each result fail at each stage, with clips of some. Returns the counts."""
+    first = next(iter(results.values())).episodes
+    counts = pd.DataFrame(0, list(results), list(first.spec.stages))
+    examples: dict[str, Episode] = {}
+    for name, result in results.items():
+        for episode in result.episodes:
+            if not episode.success and (result.has_success or episode.terminated):
+                stage = first.spec.failed_stage(episode)
+                counts.loc[name, stage] += 1
+                examples.setdefault(f"{name}: {stage}", episode)
+    counts.insert(0, "Episodes", [len(result.episodes) for result in results.values()])
+    display(markup.table(counts.rename_axis("Failures by stage")))
+    labels = list(examples)[:CLIPS]
+    clips = [markup.video(Dataset([examples[label]], first.spec), labels=[label]).data for label in labels]
+    if clips:
+        display(HTML(" ".join(dict.fromkeys(clips))))  # a note that there is no video stands once
+    return counts

@@ -1,0 +1,114 @@
+"""Live JupyterLab, in a real browser."""
+
+import nbformat
+import pytest
+from browser import chromium, command, drag, fits, lab, playing, saved
+from helpers import wait_for, write_notebook
+from PIL import Image
+
+from dtkit.show.report import SHIPPED
+
+pytestmark = pytest.mark.slow
+
+# It keeps the kernel busy for as long as the file exists.
+HOLD = "import os, time\nopen('held', 'w').close()\nwhile os.path.exists('held'):\n    time.sleep(0.05)"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("lab")
+
+
+@pytest.fixture(scope="module")
+def server(folder, lift):
+    with lab(folder) as about:
+        assert about["token"] and about["hostname"] == "localhost"
+        yield about
+
+
+@pytest.fixture
+def page(server):
+    with chromium(viewport={"width": 1200, "height": 1600}) as page:
+        yield page
+
+
+def run(page, server, path):
+    from playwright.sync_api import expect
+
+    page.address = f"{server['url']}lab/workspaces/{path.stem}/tree/notebooks/{path.name}"
+    page.goto(f"{page.address}?token={server['token']}")
+    expect(page.locator("#jp-main-statusbar")).to_contain_text("Idle")
+    command(page, "notebook:run-all-cells")
+
+
+def reload(page):
+    page.evaluate("() => jupyterapp.commands.execute('docmanager:save').then(() => null)")
+    page.goto(page.address)
+
+
+def test_training_says_where_it_stopped_and_survives_a_reload_in_the_dark(page, server, folder):
+    from playwright.sync_api import expect
+
+    cells = [cell for cell in nbformat.read(SHIPPED / "03_train.ipynb", 4).cells if cell.cell_type == "code"]
+    training = next(cell for cell in cells if "live_curves" in cell.source)
+    given = "budget, steps = 'tiny', 10**6"
+    often = "import dtkit.training\ndtkit.training.LOGS = 10**5"
+    run(page, server, write_notebook(folder / "notebooks" / "train.ipynb", cells[0], given, often, cells[1], training))
+    page.locator(".js-plotly-plot .trace").first.wait_for(state="attached")
+    expect(page.locator(".jp-OutputArea").last).to_contain_text("Training:")
+    command(page, "notebook:interrupt-kernel")
+    error = page.locator("[data-mime-type='application/vnd.jupyter.stderr']")
+    expect(error).to_contain_text("Run it again to go on")
+    assert len(error.inner_text().strip().splitlines()) == 1
+
+    reload(page)
+    figure = page.locator(".js-plotly-plot")
+    figure.wait_for()
+    assert "model not found" not in page.inner_text("body") and page.locator(".jupyter-widgets").count() == 0
+    command(page, "apputils:change-theme", theme="JupyterLab Dark")
+    page.wait_for_function(
+        "document.body.dataset.jpThemeLight == 'false' && !document.querySelector('#jupyterlab-splash')"
+    )
+    figure.screenshot(path=folder / "figure.png")
+    assert max(Image.open(folder / "figure.png").convert("L").getcolors())[1] < 60
+
+
+def test_the_slider_answers_while_the_kernel_is_busy_and_after_a_reload(page, server, folder, lift_policy):
+    from playwright.sync_api import expect
+
+    source = f"import dtkit as dt\ndt.slider(dt.load_policy({str(lift_policy.run)!r}), horizon=6)"
+    run(page, server, write_notebook(folder / "notebooks" / "steer.ipynb", source, HOLD))
+    slider = page.locator(".dt-slider")
+    marks, number, status = (slider.locator(part) for part in (".dt-marks i", ".dt-value", ".dt-status"))
+    first = playing(page, slider)
+    wait_for((folder / "notebooks" / "held").exists)
+    expect(marks).to_have_count(18)
+
+    def settles():
+        expect(status).to_have_text("")
+        return playing(page, slider) == float(number.input_value())
+
+    drag(page, slider, 0.8, 0.6, 0.47, release=False)
+    assert "nearest" in status.inner_text() and 0 < abs(playing(page, slider) - float(number.input_value())) < 10
+    page.mouse.up()
+    assert "Working" in status.inner_text()
+    drag(page, slider, 0.8, 0.25)
+    assert settles()
+    drag(page, slider, 0.8, 0.47)
+    (folder / "notebooks" / "held").unlink()
+    assert settles() and playing(page, slider) != first
+
+    reload(page)
+    expect(marks).to_have_count(19)
+    drag(page, slider, 0.8, 0.5)
+    assert settles() and saved(page, slider)[4:8] == b"ftyp"
+
+    drag(page, slider, 0.5, 0.41)
+    command(page, "notebook:interrupt-kernel")
+    drag(page, slider, 0.5, 0.66)
+    assert settles() and slider.locator(".dt-pane .dt-warning", has_text="Interrupt").count() == 0
+
+    page.set_viewport_size({"width": 620, "height": 900})
+    command(page, "application:toggle-left-area")
+    wait_for(lambda: fits(slider))
+    assert [fault for fault in page.faults if "dt-" in str(fault) or "TypeError" in str(fault)] == []
