@@ -44,5 +44,5 @@ endif
 	touch $@
 
 .venv/.installed-all: .venv/.installed-test
-	$(PYTHON) -m pip install --quiet --editable ".[test,browser,ray,robomimic]"
+	$(PYTHON) -m pip install --quiet --editable ".[test,slow]"
 	touch $@

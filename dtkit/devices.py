@@ -1,9 +1,11 @@
 """Which device trains, in what precision, and its random numbers."""
 
+import random
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 
 from dtkit.errors import DtkitError
@@ -50,12 +52,19 @@ def seed_generator(device: torch.device, seed: int) -> None:
     if device.type == "mps":
         torch.mps.manual_seed(seed)
     torch.default_generator.manual_seed(seed)
+    np.random.seed(seed % 2**32)  # a user's model may draw from these
+    random.seed(seed)
 
 
 @contextmanager
 def seeded(device: torch.device, seed: int) -> Iterator[None]:
     """The caller's random numbers are left as they were."""
+    numpys, pythons = np.random.get_state(), random.getstate()
     on_cpu = device.type == "cpu"
     with torch.random.fork_rng([] if on_cpu else [device], device_type="cuda" if on_cpu else device.type):
         seed_generator(device, seed)
-        yield
+        try:
+            yield
+        finally:
+            np.random.set_state(numpys)
+            random.setstate(pythons)

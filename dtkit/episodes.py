@@ -1,10 +1,13 @@
 """The record of one episode, whether it was read from a file or rolled out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from jaxtyping import Bool, Float, Int, Shaped
+
+from dtkit.pictures import Pictures
 
 Vector = Float[np.ndarray, " size"]
 Rows = Float[np.ndarray, "step size"]
@@ -31,6 +34,7 @@ class Episode:
     name: str = ""
     masks: tuple[str, ...] = ()
     seed: int | None = None
+    films: tuple[str, ...] = ()  # one for each camera, unless its pictures follow from the states
 
     def __post_init__(self) -> None:
         # Datasets share arrays, so an edit through one would silently change the others.
@@ -66,7 +70,7 @@ class Episode:
     @classmethod
     def from_parts(cls, labels: dict[str, Any], **arrays: Any) -> Self:
         """The inverse of `labels`, after JSON has turned its tuples into lists."""
-        labels = labels | {name: tuple(labels[name]) for name in ("scene", "masks")}
+        labels = labels | {name: tuple(labels.get(name, ())) for name in ("scene", "masks", "films")}
         return cls(**arrays, **labels)
 
     def sort_key(self) -> tuple[float, list[float], bytes]:
@@ -100,3 +104,4 @@ class Running(NamedTuple):
     observations: Float[np.ndarray, "running observation"]
     dense: Float[np.ndarray, " running"]
     successes: Bool[np.ndarray, " running"]
+    look: Callable[[], Pictures] | None = None  # what the cameras see. It renders, so call it only when needed.

@@ -1,7 +1,9 @@
 """Refusals."""
 
+import importlib
 from collections.abc import Collection
 from numbers import Integral
+from typing import Any
 
 
 class DtkitError(Exception):
@@ -32,3 +34,13 @@ def check_choice(what: str, value: object, choices: Collection[object]) -> None:
 def check_count(what: str, value: object, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise DtkitError(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require(module: str, extra: str) -> Any:
+    """A module that few need, and that one of dtkit's extras installs."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise DtkitError(
+            f"This needs {module} ({error}). In dtkit's checkout, run: pip install '.[{extra}]'"
+        ) from error

@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 from jaxtyping import Float
 
+from dtkit import run_folder
 from dtkit.data.dataset import Dataset, relabel
 from dtkit.devices import seeded
 from dtkit.episodes import Running, Vector
@@ -19,8 +20,7 @@ from dtkit.intervals import Interval, clamped, mean_interval, rate_interval
 from dtkit.policy import Policy
 from dtkit.rewards import return_limits
 from dtkit.rollouts import Actor, episode_seeds, roll_out
-from dtkit.tasks import find_task
-from dtkit.tasks.task import Task
+from dtkit.tasks import TaskLike, find_task
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,7 +113,7 @@ class Result:
 
 
 @contextmanager
-def _sharing_cores(policy: Policy) -> Iterator[None]:
+def sharing_cores(policy: Policy) -> Iterator[None]:
     """torch's idle threads spin on the cores that physics needs. Only a large model earns them."""
     threads = torch.get_num_threads()
     if policy.config.context * policy.config.width**2 < 100_000:
@@ -153,8 +153,8 @@ def _episodes(
         return policy.actor(each_target[batch], each_seed[batch], temperature)
 
     horizon = policy.horizon if horizon is None else horizon
-    device = policy.model.norm.weight.device
-    with _sharing_cores(policy), seeded(device, seeds[0] // 2**32):  # for a user's head that samples
+    device = policy.device
+    with sharing_cores(policy), seeded(device, seeds[0] // 2**32):  # for a user's head that samples
         return Dataset(roll_out(policy.spec, actor_for, each_seed, horizon=horizon, **options), policy.spec)
 
 
@@ -177,7 +177,10 @@ def evaluate(
     """Exactly `episodes` seeded episodes. The default target is the policy's, and the temperature its config's."""
     seeds = episode_seeds("evaluation", seed, episodes)
     options = {"temperature": temperature, "horizon": horizon, "engine": engine, "workers": workers}
-    return score(policy, [target], seeds, label="Evaluating", **options)[0]
+    (result,) = score(policy, [target], seeds, label="Evaluating", **options)
+    if (target, temperature, horizon, engine) == (None,) * 4:
+        run_folder.note_scores(policy, result.row())
+    return result
 
 
 def sweep(
@@ -190,8 +193,17 @@ def sweep(
     return pd.DataFrame([result.row() | {"in_data": policy.covers(result.target)} for result in results])
 
 
+class Observation(np.ndarray):
+    """A flat observation whose parts can also be taken by name."""
+
+    parts: dict[str, np.ndarray]
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.parts[index] if isinstance(index, str) else np.asarray(self)[index]
+
+
 def collect(
-    task: str | Task,
+    task: TaskLike,
     policy: Policy | Callable[[Vector], Any],
     episodes: int,
     seed: int = 0,
@@ -201,21 +213,27 @@ def collect(
     **options: Any,
 ) -> Dataset:
     """Record a trained policy, or any function from an observation to an action, with the dense reward."""
-    spec = find_task(task)
+    spec = find_task(task).with_own_cameras()
+    options["keep_pictures"] = True
     seeds = episode_seeds("collection", seed, episodes)
     if not isinstance(policy, Policy):
         function = policy
 
         def actor(running: Running) -> np.ndarray:
-            return spec.limit(np.array([function(running.observations[0].copy())]))
+            observation = running.observations[0].copy().view(Observation)
+            observation.parts = {key: running.observations[0, at].copy() for key, at in spec.columns.items()}
+            if spec.cameras and running.look:
+                observation.parts |= dict(zip(spec.cameras, running.look()[0], strict=True))
+            return spec.limit(np.array([function(observation)]))
 
         # One episode at a time, because the function may keep state.
         recorded = roll_out(spec, lambda batch: actor, seeds, one_at_a_time=True, label="Collecting", **options)
     else:
         if not policy.spec.engines:
-            policy = replace(policy, spec=spec, horizon=spec.horizon)
+            policy = replace(policy, spec=spec, horizon=spec.rollout_horizon)
         if spec.name != policy.task:
             raise DtkitError(f"This policy was trained on {policy.spec}, so it cannot record {spec}.")
-        spec = policy.spec
+        spec = policy.spec.bound(spec)
+        policy = replace(policy, spec=spec)
         recorded = list(_episodes(policy, [target], seeds, label="Collecting", **options))
     return Dataset((replace(each, quality=quality, name=f"demo_{n}") for n, each in enumerate(recorded)), spec)

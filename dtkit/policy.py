@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from jaxtyping import Bool, Float, Shaped
 from numpy.typing import ArrayLike
 
 from dtkit.episodes import Running
 from dtkit.errors import DtkitError, check_count
+from dtkit.files import PathLike
 from dtkit.method.actor import Actor
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
+from dtkit.method.own import OwnModel
+from dtkit.pictures import Pictures, fitted
 from dtkit.rewards import Rule
 from dtkit.tasks.task import Task
 
@@ -44,6 +48,7 @@ class Policy:
     default_target: float
     horizon: int  # the task's, or longer where the data's successes took longer
     run: Path
+    own: OwnModel | None = None  # what `model=` was given
     step: int = 0
     log: list[dict[str, Any]] = field(default_factory=list)
     _actor: Actor | None = None
@@ -65,6 +70,10 @@ class Policy:
         return self.model.config
 
     @property
+    def device(self) -> torch.device:
+        return self.model.device
+
+    @property
     def has_success(self) -> bool:
         return self.model.shape.has_success
 
@@ -74,6 +83,17 @@ class Policy:
         import pandas as pd
 
         return pd.DataFrame(self.log)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.spec.keys
+
+    def export(self, path: PathLike) -> Path:
+        """Write the model as ONNX. It takes observations and gives actions in the data's own units."""
+        from dtkit.method.onnx import export
+
+        about = {"keys": self.keys, "default_target": self.default_target}
+        return export(self.model, Path(path).expanduser(), self.choose_temperature(None), about)
 
     def choose_target(self, target: float | None) -> float:
         if target is not None and not (isinstance(target, Real) and math.isfinite(target)):
@@ -98,14 +118,17 @@ class Policy:
         low, high = self.returns.min(), self.returns.max()
         return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
 
-    def actor(self, targets: Sequence[float], seeds: Sequence[int | None], temperature: float | None) -> Actor:
+    def choose_temperature(self, temperature: float | None) -> float:
         can_sample = hasattr(self.model.head, "sample")
         temperature = self.config.temperature * can_sample if temperature is None else temperature
         if not (isinstance(temperature, Real) and 0 <= temperature < math.inf):
             raise DtkitError(f"A temperature is a number from 0 up, not {temperature!r}.")
         if temperature > 0 and not can_sample:
             raise DtkitError("This policy's head cannot sample. Use a temperature of 0, or a flow, gmm or gaussian.")
-        return Actor(self.model, self.rule, targets, seeds, float(temperature))
+        return float(temperature)
+
+    def actor(self, targets: Sequence[float], seeds: Sequence[int | None], temperature: float | None) -> Actor:
+        return Actor(self.model, self.rule, targets, seeds, self.choose_temperature(temperature))
 
     def reset(self, target: float | None = None, *, temperature: float | None = None, seed: int | None = None) -> None:
         """Start an episode of your own loop. `seed` fixes its samples, at a temperature above 0."""
@@ -115,8 +138,10 @@ class Policy:
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
             raise DtkitError("act() got the (observation, info) pair that reset() returns. Pass the observation alone.")
         parts = self.spec.in_order(observation, "act()") if isinstance(observation, Mapping) else [observation]
+        if self.spec.cameras and not isinstance(observation, Mapping):
+            raise DtkitError(f"This policy has cameras, so act() takes a dict of {', '.join(self.spec.keys)}.")
         try:
-            return np.concatenate([np.asarray(part, np.float32).ravel() for part in parts])
+            return np.concatenate([np.zeros(0, np.float32), *(np.asarray(part, np.float32).ravel() for part in parts)])
         except (TypeError, ValueError) as error:
             raise DtkitError(
                 f"act() takes an array of numbers, or a dict of them, not {observation!r:.200}."
@@ -130,5 +155,9 @@ class Policy:
             raise DtkitError("Call reset(target) at the start of each episode, before act().")
         dense = self.spec.pay(reward or 0.0, success)
         seen = self.spec.up_to_date(self._flat(observation))
-        running = Running(np.array([0]), seen[None], np.array([dense]), np.array([bool(success)]))
+
+        def look() -> Pictures:
+            return np.array([[fitted(observation[camera], camera) for camera in self.spec.cameras]])  # type: ignore[index, call-overload]
+
+        running = Running(np.array([0]), seen[None], np.array([dense]), np.array([bool(success)]), look)
         return self._actor(running)[0]

@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any, Self
 
 import loky
 import numpy as np
 from jaxtyping import Shaped
+from tqdm import tqdm
 
 from dtkit.episodes import Episode, Running
 from dtkit.errors import check_count
+from dtkit.pictures import Pictures, keep_film
 from dtkit.progress import progress_bar
 from dtkit.sim.vector import Step, VectorEnv
 from dtkit.tasks.task import Engine, Task
@@ -16,7 +19,8 @@ from dtkit.workers import Pool
 
 Actor = Callable[[Running], Shaped[np.ndarray, "running ..."]]
 
-PURPOSES = ("evaluation", "collection", "generation", "monitoring")
+# Each has a block of 2**31 seeds, of the eight that one `seed` stands for.
+PURPOSES = {"evaluation": 0, "collection": 2, "practice": 3, "generation": 4, "monitoring": 6, "comparison": 7}
 WORTH_PROCESSES = 16  # episodes. Fewer end before a process has started.
 
 
@@ -24,7 +28,7 @@ def episode_seeds(purpose: str, seed: int, episodes: int) -> range:
     """Seeds that no other purpose or `seed` shares, so an evaluation never starts where the data did."""
     check_count("episodes", episodes)
     check_count("seed", seed, 0)
-    first = (int(seed) * len(PURPOSES) + PURPOSES.index(purpose)) * 2**32
+    first = (8 * int(seed) + PURPOSES[purpose]) * 2**31
     return range(first, first + episodes)
 
 
@@ -57,55 +61,84 @@ def _episode(task: Task, steps: list[Step], actions: list[np.ndarray], seed: int
         judged=any("success" in step.info for step in after),
         origin="rollout",
         seed=seed,
+        films=tuple(
+            keep_film((step.info["pictures"][camera] for step in steps), len(actions), camera)
+            for camera in (task.cameras if "pictures" in start.info else ())
+        ),
     )
 
 
-def _running(task: Task, slots: list[int], latest: list[Step]) -> Running:
+def _running(task: Task, slots: list[int], episodes: list[list[Step]]) -> Running:
+    latest = [steps[-1] for steps in episodes]
+
+    def look() -> Pictures:
+        return task.look([step.info for step in latest], [steps[0].info.get("scene", ()) for steps in episodes])
+
     return Running(
         slots=np.array(slots),
         observations=np.array([step.observation for step in latest]),
         dense=np.array([task.pay(step.reward, _succeeded(step)) for step in latest]),
         successes=np.array([_succeeded(step) for step in latest]),
+        look=look,
     )
 
 
-def roll_out(
-    task: Task,
-    actor_for: Callable[[slice], Actor],
-    seeds: Sequence[int],
-    *,
-    horizon: int | None = None,
-    engine: str | None = None,
-    workers: int | None = None,
-    to_horizon: bool = False,
-    one_at_a_time: bool = False,
-    label: str | None = None,
-) -> list[Episode]:
-    """One episode a seed, in batches. `actor_for` gets the part of `seeds` in a batch.
+class Simulator:
+    """Environments and their workers, which last for as many batches of about `episodes` as are asked of them."""
 
-    `to_horizon` goes on where the environment would terminate. `label` names a progress bar.
-    """
-    chosen = task.engine(engine)
-    size = 1 if one_at_a_time else chosen.batch
-    pool = _pool(chosen, 1 if one_at_a_time else len(seeds), workers)
-    envs = VectorEnv(partial(task.make_env, engine, horizon), pool)
-    episodes: list[Episode] = []
-    with pool, progress_bar(label, len(seeds), "episode") as bar:
-        for first in range(0, len(seeds), size):
-            batch = slice(first, first + size)
-            actor = actor_for(batch)
-            starts = envs.reset(dict(enumerate(seeds[batch])))
-            steps = {slot: [start] for slot, start in starts.items()}
-            taken: dict[int, list[np.ndarray]] = {slot: [] for slot in steps}
-            slots = sorted(steps)
-            while slots:
-                running = _running(task, slots, [steps[slot][-1] for slot in slots])
-                actions = dict(zip(slots, actor(running), strict=True))
-                for slot, step in envs.step(actions).items():
-                    steps[slot].append(step)
-                    taken[slot].append(actions[slot])
-                    if step.truncated or (step.terminated and not to_horizon):
-                        slots.remove(slot)
-                        bar.update()
-            episodes += [_episode(task, steps[slot], taken[slot], seed) for slot, seed in enumerate(seeds[batch])]
-    return episodes
+    def __init__(
+        self,
+        task: Task,
+        episodes: int,
+        *,
+        horizon: int | None = None,
+        engine: str | None = None,
+        workers: int | None = None,
+        to_horizon: bool = False,
+        one_at_a_time: bool = False,
+        keep_pictures: bool = False,
+    ) -> None:
+        """`to_horizon` goes on where the environment would terminate. `keep_pictures` films those that it gives."""
+        chosen = task.engine(engine)
+        self.task = task
+        self.to_horizon = to_horizon
+        self.keep_pictures = keep_pictures
+        self.size = 1 if one_at_a_time else chosen.batch
+        self.pool = _pool(chosen, 1 if one_at_a_time else episodes, workers)
+        self.envs = VectorEnv(partial(task.make_env, engine, horizon), self.pool)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: Any) -> None:
+        self.pool.__exit__(*error)
+
+    def _batch(self, actor: Actor, seeds: Sequence[int], bar: tqdm) -> list[Episode]:
+        steps = {slot: [start] for slot, start in self.envs.reset(dict(enumerate(seeds))).items()}
+        taken: dict[int, list[np.ndarray]] = {slot: [] for slot in steps}
+        slots = sorted(steps)
+        while slots:
+            running = _running(self.task, slots, [steps[slot] for slot in slots])
+            actions = dict(zip(slots, actor(running), strict=True))
+            for slot, step in self.envs.step(actions).items():
+                if not self.keep_pictures:
+                    steps[slot][-1].info.pop("pictures", None)
+                steps[slot].append(step)
+                taken[slot].append(actions[slot])
+                if step.truncated or (step.terminated and not self.to_horizon):
+                    slots.remove(slot)
+                    bar.update()
+        return [_episode(self.task, steps[slot], taken[slot], seed) for slot, seed in enumerate(seeds)]
+
+    def roll_out(self, actor_for: Callable[[slice], Actor], seeds: Sequence[int], bar: tqdm) -> list[Episode]:
+        """One episode a seed, in batches. `actor_for` gets the part of `seeds` in a batch."""
+        batches = (slice(first, first + self.size) for first in range(0, len(seeds), self.size))
+        return [episode for batch in batches for episode in self._batch(actor_for(batch), seeds[batch], bar)]
+
+
+def roll_out(
+    task: Task, actor_for: Callable[[slice], Actor], seeds: Sequence[int], *, label: str | None = None, **options: Any
+) -> list[Episode]:
+    """In a `Simulator` of its own, with those options. `label` names a progress bar."""
+    with Simulator(task, len(seeds), **options) as simulator, progress_bar(label, len(seeds), "episode") as bar:
+        return simulator.roll_out(actor_for, seeds, bar)

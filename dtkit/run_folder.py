@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from safetensors.torch import save
 from torch import Tensor
 
 from dtkit.devices import choose_device, seeded
-from dtkit.errors import DtkitError
-from dtkit.files import PathLike, atomic, sole_writer, write_text
+from dtkit.errors import DtkitError, check_choice
+from dtkit.files import PathLike, atomic, digest, sole_writer, write_text
 from dtkit.machine import versions
 from dtkit.method import own
 from dtkit.method.config import Config
@@ -25,10 +25,15 @@ from dtkit.method.shape import Shape
 from dtkit.migrations import FORMAT, migrate, weight_name
 from dtkit.policy import Policy
 from dtkit.rewards import Named, RewardSample, Rule, describe_rule, name_of, pays_alike, restore_rule
-from dtkit.tasks import restore_task
+from dtkit.tasks import TaskLike, find_task, restore_task
 from dtkit.validation import refusing
 
+Weights = dict[str, Tensor]
+
 RECORD, CHECKPOINT, METRICS = "run.json", "checkpoint.safetensors", "metrics.csv"
+BEST, FINISHED, SCORES = "best.safetensors", "step-{}.safetensors", "scores.json"
+# A run from before one of these was made as if it had this value.
+LATER_SETTINGS = {name: getattr(Config(), name) for name in ("use_offsets", "encoder", "freeze_encoder")}
 
 
 class Record(pydantic.BaseModel):
@@ -71,7 +76,7 @@ def check_identity(run: Path, identity: dict[str, Any]) -> None:
     if not (run / RECORD).exists():
         return
     stored = read_json(run)
-    stored |= stored["config"]
+    stored |= LATER_SETTINGS | stored["config"]
     wanted = json.loads(json.dumps(identity))
     wanted |= wanted.pop("config")
     changes = [f"{key} was {stored.get(key)}, now {now}" for key, now in wanted.items() if stored.get(key) != now]
@@ -91,13 +96,16 @@ def claim(run: Path, identity: dict[str, Any], details: dict[str, Any]) -> Itera
         yield
 
 
-def note_device(run: Path, device: str, precision: str) -> None:
-    """Of the latest steps: a run may be resumed on another machine."""
-    stored = json.loads((run / RECORD).read_bytes())
-    write_text(run / RECORD, json.dumps(stored | {"device": device, "precision": precision}))
+def read_stored(run: Path) -> dict[str, Any]:
+    """`run.json`, in the format that it has."""
+    return json.loads((run / RECORD).read_bytes())
 
 
-def save_checkpoint(policy: Policy, optimiser: dict[str, Tensor]) -> None:
+def amend(run: Path, **notes: Any) -> None:
+    write_text(run / RECORD, json.dumps(read_stored(run) | notes))
+
+
+def save_weights(policy: Policy, optimiser: dict[str, Tensor], file: str) -> None:
     groups = {"model": policy.model.state_dict(), "optimiser": optimiser}
     tensors = {
         f"{group}/{name}": tensor.to("cpu", copy=True).contiguous()  # a copy, since a user's weights may be tied
@@ -107,14 +115,36 @@ def save_checkpoint(policy: Policy, optimiser: dict[str, Tensor]) -> None:
     progress = {"step": str(policy.step), "log": json.dumps(policy.log)}
     if policy.model.own:
         progress["outputs"] = json.dumps(own.outputs(policy.model))
-    write_text(policy.run / METRICS, policy.metrics.to_csv(index=False))  # first, so that a finished run has it all
-    with atomic(policy.run / CHECKPOINT) as draft:
+    with atomic(policy.run / file) as draft:
         draft.write_bytes(save(tensors, progress))
 
 
-def read_checkpoint(run: Path, group: str) -> tuple[dict[str, Tensor], dict[str, str]]:
+def save_checkpoint(policy: Policy, optimiser: dict[str, Tensor]) -> None:
+    write_text(policy.run / METRICS, policy.metrics.to_csv(index=False))  # first, so that a finished run has it all
+    save_weights(policy, optimiser, CHECKPOINT)
+
+
+def note_scores(policy: Policy, scores: dict[str, float]) -> None:
+    """For `runs`. They are the last checkpoint's, over the most episodes that it has been given."""
+    with suppress(DtkitError, OSError, ValueError, KeyError):  # a run may be read-only, or gone
+        _, progress = read_checkpoint(policy.run, "none")
+        noted = read_scores(policy.run, progress["log"])
+        if int(progress["step"]) == policy.step and scores["episodes"] >= noted.get("episodes", 0):
+            write_text(policy.run / SCORES, json.dumps(scores | {"log": digest(progress["log"])}))
+
+
+def read_scores(run: Path, log: str) -> dict[str, Any]:
+    """Empty unless they are of the checkpoint that has this log."""
+    with suppress(OSError, ValueError):
+        noted = json.loads((run / SCORES).read_bytes())
+        if noted.get("log") == digest(log):
+            return noted
+    return {}
+
+
+def read_checkpoint(run: Path, group: str, name: str = CHECKPOINT) -> tuple[dict[str, Tensor], dict[str, str]]:
     try:
-        with safe_open(run / CHECKPOINT, "pt") as file:
+        with safe_open(run / name, "pt") as file:
             keys = [key for key in file.keys() if key.startswith(f"{group}/")]  # noqa: SIM118
             return {key.partition("/")[2]: file.get_tensor(key) for key in keys}, file.metadata()
     except (OSError, SafetensorError) as error:
@@ -124,17 +154,25 @@ def read_checkpoint(run: Path, group: str) -> tuple[dict[str, Tensor], dict[str,
 def weights_hash(weights: dict[str, Tensor]) -> str:
     content = hashlib.sha256()
     for name in sorted(weights):
-        content.update(weights[name].double().numpy().tobytes())
+        content.update(weights[name].double().cpu().numpy().tobytes())
     return content.hexdigest()[:16]
 
 
-def load_weights(model: DecisionTransformer, run: Path) -> dict[str, Any]:
-    """Returns what the checkpoint says of itself: its step, its log, and the outputs of a user's model."""
-    weights, progress = read_checkpoint(run, "model")
+def give_weights(module: torch.nn.Module, weights: Weights, prefix: str = "") -> None:
+    """Those of a whole model's that start with `prefix`."""
+    named = {
+        weight_name(name).removeprefix(prefix): tensor for name, tensor in weights.items() if name.startswith(prefix)
+    }
     try:
-        model.load_state_dict({weight_name(name): tensor for name, tensor in weights.items()})
+        module.load_state_dict(named)
     except RuntimeError as error:
-        raise DtkitError(f"The weights in {run} do not fit this network. Use that run's sizes. {error}") from error
+        raise DtkitError(f"The stored weights do not fit this network. Use their run's sizes. {error}") from error
+
+
+def load_weights(model: DecisionTransformer, run: Path, file: str = CHECKPOINT) -> dict[str, Any]:
+    """Returns what the checkpoint says of itself: its step, its log, and the outputs of a user's model."""
+    weights, progress = read_checkpoint(run, "model", file)
+    give_weights(model, weights)
     return {key: json.loads(value) for key, value in progress.items()}
 
 
@@ -151,14 +189,34 @@ def _rule(run: Path, record: Record, given: Rule | None) -> Rule:
     return given
 
 
+def _checkpoint_file(run: Path, checkpoint: str | int) -> str:
+    files: dict[str | int, str] = {"last": CHECKPOINT}
+    files |= {"best": BEST} if (run / BEST).exists() else {}
+    files |= {int(path.stem.removeprefix("step-")): path.name for path in run.glob(FINISHED.format("[0-9]*"))}
+    if checkpoint == "best" and checkpoint not in files:
+        raise DtkitError(f"{run} has no best checkpoint. train(evaluations=5) keeps one.")
+    check_choice("checkpoint", checkpoint, files)
+    return files[checkpoint]
+
+
 def load_policy(
-    run: PathLike, *, reward: Rule | None = None, model: own.OwnModel | None = None, device: str | None = None
+    run: PathLike,
+    *,
+    reward: Rule | None = None,
+    model: own.OwnModel | None = None,
+    task: TaskLike | None = None,
+    checkpoint: str | int = "last",
+    device: str | None = None,
 ) -> Policy:
-    """The last checkpoint of a run. Your own reward and model are stored by name only: pass them again."""
+    """A run's `last` checkpoint, its `best` monitored one, or the one of a step at which it had finished.
+
+    Your own reward, model and task are stored by name only: pass them again.
+    """
     run = Path(run).expanduser()
     record = read_record(run)
     try:
-        task = restore_task(record.task)
+        spec = restore_task(record.task)
+        spec = spec.bound(None if task is None or not spec.engines else find_task(task))
         rule = _rule(run, record, reward)
         own_name = record.model and record.model["name"]
     except (KeyError, TypeError) as error:
@@ -168,18 +226,24 @@ def load_policy(
 
     with seeded(torch.device("cpu"), record.config.seed):  # for what a user's model makes but does not store
         network = DecisionTransformer(record.config, record.shape, model)
-    progress = load_weights(network, run)
+    progress = load_weights(network, run, _checkpoint_file(run, checkpoint))
     if "outputs" in progress and not np.allclose(own.outputs(network), progress["outputs"], rtol=1e-3, atol=1e-3):
         raise DtkitError(f"{own_name} has changed since {run} was trained. Pass it as it was, or train again.")
     return Policy(
         model=network.to(choose_device(device)).eval(),
-        spec=task,
+        spec=spec,
         rule=rule,
         returns=np.array(record.returns),
         successes=np.array(record.successes),
         default_target=record.default_target,
         horizon=record.horizon,
         run=run,
+        own=model,
         step=progress["step"],
         log=progress["log"],
     )
+
+
+def reopen(like: Policy, run: Path) -> Policy:
+    """Another run with the same reward and model, on the same device."""
+    return load_policy(run, reward=like.rule, model=like.own, task=like.spec, device=str(like.device))

@@ -9,9 +9,11 @@ from dataclasses import fields
 
 import gymnasium
 import h5py
+import imageio.v2 as imageio
 import minari
 import nbformat
 import numpy as np
+import pyarrow.parquet
 import zarr
 
 import dtkit as dt
@@ -99,6 +101,58 @@ def write_zarr(path, episodes):
     for name, array in arrays.items():
         store.create_array(name, data=array, chunks=(16, *array.shape[1:]))
     return path
+
+
+def write_lerobot(folder, version, lengths=(5, 7, 4)):
+    """Its camera's grey level is ten times the step's number in the whole dataset, as its state is that number."""
+    ends, is_shared = np.cumsum(lengths), version == "v3.0"
+    index = np.arange(ends[-1])
+    episode = np.repeat(np.arange(len(lengths)), lengths)
+    table = pyarrow.table(
+        {
+            "observation.state": [[float(each), 1.0] for each in index],
+            "action": [[np.sin(each), np.cos(each)] for each in index],
+            "episode_index": episode,
+            "frame_index": index - np.repeat(ends - lengths, lengths),
+        }
+    )
+    file = (
+        "chunk-{chunk_index:03d}/file-{file_index:03d}"
+        if is_shared
+        else "chunk-{episode_chunk:03d}/episode_{episode_index:06d}"
+    )
+    features = {name: {"dtype": "float32", "shape": [2]} for name in ("observation.state", "action")}
+    features["observation.images.top"] = {"dtype": "video", "shape": [32, 48, 3]}
+    info = {"codebase_version": version, "fps": 30, "chunks_size": 1000, "total_episodes": len(lengths)}
+    info |= {
+        "features": features,
+        "data_path": f"data/{file}.parquet",
+        "video_path": f"videos/{{video_key}}/{file}.mp4",
+    }
+    listings = [{"episode_index": number, "length": length} for number, length in enumerate(lengths)]
+
+    def place(name):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        return folder / name
+
+    for number in [0] if is_shared else range(len(lengths)):
+        rows = index if is_shared else index[episode == number]
+        names = {"chunk_index": 0, "file_index": 0, "episode_chunk": 0, "episode_index": number}
+        pyarrow.parquet.write_table(table.take(rows), place(info["data_path"].format(**names)))
+        video = place(info["video_path"].format(**names, video_key="observation.images.top"))
+        imageio.mimwrite(video, [np.full((32, 48, 3), 10 * each % 250, np.uint8) for each in rows], fps=30, quality=9)
+    place("meta/info.json").write_text(json.dumps(info))
+    if is_shared:
+        for listing, start in zip(listings, ends - lengths, strict=True):
+            groups = ("data", "videos/observation.images.top")
+            listing |= {f"{group}/{name}_index": 0 for group in groups for name in ("chunk", "file")}
+            listing["videos/observation.images.top/from_timestamp"] = start / 30
+        pyarrow.parquet.write_table(
+            pyarrow.Table.from_pylist(listings), place("meta/episodes/chunk-000/file-000.parquet")
+        )
+    else:
+        place("meta/episodes.jsonl").write_text("\n".join(map(json.dumps, listings)))
+    return folder
 
 
 def chase(observation, reach=40):

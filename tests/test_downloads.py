@@ -8,13 +8,14 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
-from helpers import chase, make_minari, record, write_d4rl, write_demos, write_zarr
+from helpers import chase, make_minari, record, write_d4rl, write_demos, write_lerobot, write_zarr
 
 import dtkit as dt
 from dtkit.formats import downloads
 
 HUB = "/datasets/robomimic/robomimic_datasets/resolve/main/v1.5/lift"
 PARTS = [f"{HUB}/ph/low_dim_v15.hdf5", f"{HUB}/mh/low_dim_v15.hdf5", f"{HUB}/mg/low_dim_sparse_v15.hdf5"]
+MIRRORED = "/datasets/imone/D4RL/resolve/main/hopper_medium-v2.hdf5"
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -22,7 +23,7 @@ class Handler(BaseHTTPRequestHandler):
         body = self.server.files.get(self.path)
         self.send_response(404 if body is None else 403 if self.server.fault == "forbidden" else 200)
         self.send_header("Content-Length", len(body or b""))
-        self.send_header("ETag", hashlib.sha256(body or b"").hexdigest())
+        self.send_header("ETag", hashlib.sha256((body or b"") + b"x" * (self.server.fault == "altered")).hexdigest())
         self.send_header("X-Repo-Commit", "0" * 40)
         self.end_headers()
         return body or b""
@@ -39,11 +40,13 @@ class Handler(BaseHTTPRequestHandler):
 def files(tmp_path_factory):
     folder = tmp_path_factory.mktemp("served")
     served = dict.fromkeys(PARTS, write_demos(folder / "lift.hdf5", [record("Lift")], "Lift").read_bytes())
-    served["/hopper_medium-v2.hdf5"] = write_d4rl(folder / "hopper.hdf5").read_bytes()
+    served[MIRRORED] = write_d4rl(folder / "hopper.hdf5").read_bytes()
     for path in make_minari("served/medium-v0", "Hopper-v5").storage.data_path.iterdir():
         served[f"/datasets/farama-minari/mujoco/resolve/main/hopper/medium-v0/data/{path.name}"] = path.read_bytes()
     write_zarr(folder / "pusht" / "pusht_cchi_v7_replay.zarr", dt.collect("pusht", chase, 2, horizon=9))
     served["/pusht.zip"] = Path(shutil.make_archive(folder / "archive", "zip", folder, "pusht")).read_bytes()
+    for path in filter(Path.is_file, write_lerobot(folder / "robot", "v3.0").rglob("*")):
+        served[f"/datasets/lerobot/toy/resolve/main/{path.relative_to(folder / 'robot')}"] = path.read_bytes()
     return served
 
 
@@ -64,7 +67,7 @@ def server(files, empty_cache, monkeypatch):
 NAMES = {"robomimic/lift-all": 3, "d4rl/hopper-medium-v2": 2, "minari/mujoco/hopper/medium-v0": 2}
 
 
-@pytest.mark.parametrize("fault", ["forbidden", "cut short"])
+@pytest.mark.parametrize("fault", ["forbidden", "cut short", "altered"])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_failed_download_says_what_to_do_and_is_not_trusted_later(server, name, fault):
     server.fault = fault
@@ -94,9 +97,23 @@ def test_an_unknown_name_lists_the_known_ones():
 
 def test_pusht_is_unpacked_once_and_an_error_page_is_not_kept(server):
     archive, server.files["/pusht.zip"] = server.files["/pusht.zip"], b"<html>Try later</html>"
-    with pytest.raises(dt.DtkitError, match="did not give an archive"):
+    with pytest.raises(dt.DtkitError, match="web page"):
         dt.load("diffusion-policy/pusht")
     server.files["/pusht.zip"] = archive
     assert dt.load("diffusion-policy/pusht").task == "pusht"
     server.files.clear()
     assert [each.origin for each in dt.load("diffusion-policy/pusht")] == ["diffusion-policy"] * 2
+
+
+def test_d4rls_own_host_stands_in_for_the_mirror_and_neither_may_send_a_page(server):
+    file = server.files[MIRRORED]
+    server.files[MIRRORED] = server.files["/hopper_medium-v2.hdf5"] = b"\n<!DOCTYPE html>Busy"
+    with pytest.raises(dt.DtkitError, match="web page"):
+        dt.load("d4rl/hopper-medium-v2")
+    server.files["/hopper_medium-v2.hdf5"] = file
+    assert len(dt.load("d4rl/hopper-medium-v2")) == 2
+
+
+def test_a_lerobot_dataset_downloads_only_the_videos_that_are_chosen(server, empty_cache):
+    assert len(dt.load("lerobot/toy")) == 3 and not list(empty_cache.rglob("*.mp4"))
+    assert dt.load("lerobot/toy", keys="observation.images.top").pictures(2, 0)

@@ -12,6 +12,7 @@ from dtkit import training
 from dtkit.data.dataset import with_reward
 from dtkit.demos.arms import STYLES, operate
 from dtkit.demos.operators import LiftOperator
+from dtkit.fitting import held_out_loss
 from dtkit.method.mirror import find_mirror
 from dtkit.method.optimiser import Optimiser
 from dtkit.method.windows import Buffer
@@ -75,11 +76,11 @@ def test_the_held_out_loss_is_the_training_loss_without_the_cap_or_guidance(lift
     data = with_reward(lift)
     policy = dt.train(data, small(steps=50, batch=256, condition="capped-pace", guidance=9, learning_rate=1e-9))
     seen, _ = training.prepare(data, policy.model, torch.device("cpu"))
-    loss = training.held_out_loss(policy.model, seen)
+    loss = held_out_loss(policy.model, seen)
     assert loss == pytest.approx(policy.metrics.loss.mean(), rel=0.1)
     with torch.no_grad():
         policy.model.value[-1].bias -= 100
-    assert training.held_out_loss(policy.model, seen) == loss
+    assert held_out_loss(policy.model, seen) == loss
 
 
 def test_weight_decay_spares_norms_and_biases(toy):

@@ -1,7 +1,6 @@
 """Real files, and the answers that robosuite and their authors give."""
 
 import json
-import shutil
 from dataclasses import replace
 
 import h5py
@@ -99,14 +98,12 @@ def test_human_pusht_answers(reference):
     assert spearmanr(lengths, dt.relabel(data, data.spec.default_rule).returns).statistic < -0.5
 
 
-def test_absolute_actions_are_refused_as_deltas_and_read_once_the_file_says_so(reference, tmp_path):
-    path = shutil.copyfile(reference / "faults" / "square_absolute_actions.hdf5", tmp_path / "absolute.hdf5")
-    with pytest.raises(dt.DtkitError, match="set `control_delta` to false"):
-        dt.load(path)
-    with h5py.File(path, "r+") as file:
-        settings = file["data"].attrs["env_args"]
-        file["data"].attrs["env_args"] = settings.replace('"control_delta": true', '"control_delta": false')
-    data = dt.load(path)
+def test_absolute_actions_are_found_where_the_file_says_delta(reference):
+    data = dt.load(reference / "faults" / "square_absolute_actions.hdf5")
+    assert max(np.abs(np.diff(each.actions[:, 3:6], axis=0)).max() for each in data) < 1
+    policy = dt.train(data, dt.Config(steps=20, width=16))
+    assert policy.model.features.tracked[:3] == (0, 1, 2)
+    assert len(dt.evaluate(policy, episodes=1, horizon=3).episodes[0]) == 3
     env = dt.make_env(data.spec)
     env.reset(options={"state": data[0].states[30]})
     np.testing.assert_allclose(env.step(data[0].actions[30])[0][:3], data[0].observations[31, :3], atol=1e-3)
@@ -134,3 +131,27 @@ def test_a_reflected_pusht_episode_could_have_been_recorded(reference):
             seen, reward, *_ = env.step(action)
         assert np.abs(seen[:4] - image.observations[40, :4]).max() < 5
         assert reward == pytest.approx(episode.dense[39], abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "lengths", "size", "total"),
+    [("so101_v3", [373, 374, 372, 373], 6, 124.93), ("g1_v21", [479, 393, 343], 26, 3970.60)],
+)
+def test_lerobot_datasets_give_their_figures(reference, name, lengths, size, total):
+    data = dt.load(reference / "lerobot" / name)
+    assert [len(each) for each in data] == lengths
+    assert data[0].observations.shape[1] == data[0].actions.shape[1] == size
+    assert data[0].actions.sum(dtype=float) == pytest.approx(total, abs=0.01)
+
+
+def test_an_image_file_trains_from_its_own_frames(reference):
+    path, keys = reference / "robomimic" / "lift_mh_image.hdf5", ["agentview_image", "robot0_eef_pos"]
+    data = dt.load(path, task="custom", keys=keys)
+    with h5py.File(path) as file:
+        (demo,) = file["data"].values()
+        np.testing.assert_array_equal(data.pictures(0, 7)["agentview_image"], demo["obs/agentview_image"][7])
+        joints = dt.load(path, keys=["robot0_joint_pos", "robot0_joint_vel", "robot0_gripper_qvel"])
+        stored = np.hstack([demo[f"obs/{key}"] for key in joints.keys])
+        np.testing.assert_allclose(joints[0].observations, stored, atol=1e-5)
+    log = dt.train(data, dt.Config(steps=50, width=16, batch=8)).metrics
+    assert log.loss[-10:].mean() < 0.7 * log.loss[:3].mean()

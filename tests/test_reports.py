@@ -66,6 +66,13 @@ def test_the_first_five_notebooks_run_into_one_quiet_private_file(folder, lift, 
     assert len(executed) == 5 and [output for output in outputs if output.get("name") == "stderr"] == []
 
 
+@pytest.mark.slow
+def test_the_practice_and_camera_notebooks_run(folder, lift):
+    assert main(["report", "07", "08", "-p", "budget", "tiny", "-p", "rounds", "1"]) == 0
+    html = (folder / "reports" / "report.html").read_text()
+    assert "round 1" in html and html.count('alt="agentview_image') == 10
+
+
 def headlines(path):
     return [each.get_text(" ") for each in BeautifulSoup(path.read_text(), "html.parser").select(".headline")]
 

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike
 
 from dtkit.episodes import Episode, Rows
 from dtkit.errors import DtkitError
+from dtkit.pictures import is_picture, keep_film
 from dtkit.tasks.task import FLAT, Layout, Task
 
 LARGEST = 1e30  # well inside float32, which the model computes in
@@ -66,14 +67,32 @@ def layout_of(parts: Mapping[str, Any], where: str) -> Layout:
     return tuple((key, rows(part, key, where).shape[1]) for key, part in parts.items())
 
 
+def cameras_in(parts: Mapping[str, Any]) -> tuple[str, ...]:
+    """Of one episode's dict of observations. Only a first row is looked at, so that pictures may stay on disk."""
+    firsts = {key: np.asarray(part[0]) for key, part in parts.items() if hasattr(part, "__len__") and len(part)}
+    return tuple(key for key, first in firsts.items() if is_picture(first.shape, first.dtype))
+
+
+def without_simulator(task: Task, parts: Mapping[str, Any], where: str) -> Task:
+    """With the names, sizes and cameras of one episode's observations."""
+    cameras = cameras_in(parts)
+    numeric = {key: part for key, part in parts.items() if key not in cameras}
+    named = layout_of(numeric, where) if numeric or not cameras else ()
+    return replace(task, named=named, cameras=cameras, chosen=None if numeric else ())
+
+
+def films_of(parts: Mapping[str, Any], task: Task, steps: int, where: str) -> tuple[str, ...]:
+    return tuple(keep_film(parts[camera], steps, f"{where}: {camera}") for camera in task.cameras)
+
+
 def flatten(parts: Mapping[str, Any], task: Task, where: str) -> Rows:
     """A dict of observations, matched to the task's by name."""
     arrays = {key: rows(part, key, where) for key, part in zip(task.columns, task.in_order(parts, where), strict=True)}
     check_lengths(where, **arrays)
-    for key, size in task.layout:
+    for key, size in task.layout if task.chosen is None else task.chosen:
         if arrays[key].shape[1] != size:
             raise DtkitError(f"{where}: {key} has {arrays[key].shape[1]} numbers a step, where {size} are expected.")
-    return np.hstack(list(arrays.values()))
+    return np.hstack(list(arrays.values()) or [np.zeros((len(parts[task.cameras[0]]), 0), np.float32)])
 
 
 def _actions(values: Any, where: str, continuous: bool) -> np.ndarray:
@@ -97,7 +116,8 @@ def make_episode(
     **fields: Any,
 ) -> Episode:
     """`observations` may have a last row after the last action. `success` may be one flag, for the last step."""
-    observations = rows(observations, "observations", where)
+    if not (fields.get("films") and np.size(observations) == 0):  # cameras may be all that there is
+        observations = rows(observations, "observations", where)
     actions = _actions(actions, where, continuous)
     dense = column(rewards, "rewards", where).astype(float)
     if len(observations) == len(actions) + 1:
@@ -113,17 +133,26 @@ def make_episode(
     return Episode(observations, actions, dense, dense, successes, **fields)
 
 
+def paid_on_success(episode: Episode) -> Episode:
+    """For an episode that came with no rewards."""
+    return replace(episode, dense=1.0 * episode.successes, rewards=1.0 * episode.successes)
+
+
 def episodes_from(
     task: Task,
     observations: Sequence[ArrayLike | Mapping[str, ArrayLike]],
     actions: Sequence[ArrayLike],
-    rewards: Sequence[ArrayLike],
+    rewards: Sequence[ArrayLike] | None,
     success: Sequence[ArrayLike] | None,
     terminated: Sequence[bool] | None,
     quality: Sequence[str] | None,
 ) -> tuple[list[Episode], Task]:
     """The episodes, and the task with the observations' names and the reward that they carry."""
-    if isinstance(observations, Mapping) or len(rewards) == 0 or np.isscalar(rewards[0]):
+    if (
+        isinstance(observations, Mapping)
+        or len(actions) == 0
+        or np.isscalar((actions if rewards is None else rewards)[0])
+    ):
         raise DtkitError("Give a list of episodes, with an entry for each: [observations] for a single episode.")
     given = {"success": success, "terminated": terminated, "quality": quality}
     for name, values in given.items():
@@ -131,23 +160,29 @@ def episodes_from(
             raise DtkitError(f"{name} takes a list, with an entry for each episode, not {values!r}.")
     check_lengths("The lists of episodes", observations=observations, actions=actions, rewards=rewards, **given)
     if isinstance(observations[0], Mapping) and not task.engines:
-        task = replace(task, named=layout_of(observations[0], "Episode 0"))
+        task = without_simulator(task, observations[0], "Episode 0")
+    elif isinstance(observations[0], Mapping):
+        task = task.with_own_cameras()
+    if rewards is None and task.engines and success is None:
+        raise DtkitError(f"Give the rewards of {task}, or success flags, so that rollouts can be paid alike.")
     continuous = task.is_continuous
 
     episodes = []
     for index, seen in enumerate(observations):
         where = f"Episode {index}"
+        steps = len(numbers(actions[index], "actions", where))
         episode = make_episode(
             where,
             flatten(seen, task, where) if isinstance(seen, Mapping) else seen,
             actions[index],
-            rewards[index],
+            np.zeros(steps) if rewards is None else rewards[index],
             None if success is None else success[index],
             continuous=continuous,
             quality="unlabelled" if quality is None else str(quality[index]),
             name=f"demo_{index}",
+            films=films_of(seen, task, steps, where) if isinstance(seen, Mapping) else (),
         )
-        episodes.append(episode)
+        episodes.append(episode if rewards is not None else paid_on_success(episode))
     episodes, task = task.adopt(episodes, "The arrays")
 
     if terminated is None:

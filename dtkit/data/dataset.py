@@ -14,11 +14,13 @@ from jaxtyping import Float
 from numpy.typing import ArrayLike
 
 from dtkit.data import arrays, saved
+from dtkit.data.filming import filmed
 from dtkit.episodes import STEP_ARRAYS, Episode
 from dtkit.errors import DtkitError, check_choice
 from dtkit.files import PathLike
+from dtkit.pictures import Picture, read_frames
 from dtkit.rewards import Dense, Rule, Sparse, SuccessBonus, check_rule, episode_rewards
-from dtkit.tasks import find_task
+from dtkit.tasks import TaskLike, find_task
 from dtkit.tasks.task import Task
 
 if TYPE_CHECKING:
@@ -50,12 +52,12 @@ class Dataset(Sequence[Episode]):
         cls,
         observations: Sequence[ArrayLike | Mapping[str, ArrayLike]],
         actions: Sequence[ArrayLike],
-        rewards: Sequence[ArrayLike],
+        rewards: Sequence[ArrayLike] | None = None,
         *,
         success: Sequence[ArrayLike] | None = None,
         terminated: Sequence[bool] | None = None,
         quality: Sequence[str] | None = None,
-        task: str = "custom",
+        task: TaskLike = "custom",
     ) -> "Dataset":
         """Each argument has one entry an episode. `task` names an environment to roll out in, if there is one."""
         return cls(*arrays.episodes_from(find_task(task), observations, actions, rewards, success, terminated, quality))
@@ -70,8 +72,8 @@ class Dataset(Sequence[Episode]):
 
     @property
     def keys(self) -> tuple[str, ...]:
-        """The names of an observation's parts, in order."""
-        return tuple(self.spec.columns)
+        """The names of an observation's parts, in order, after those of any cameras."""
+        return self.spec.keys
 
     @property
     def returns(self) -> Float[np.ndarray, " episode"]:
@@ -87,7 +89,7 @@ class Dataset(Sequence[Episode]):
         """A hash of everything that training reads."""
         content = hashlib.sha256(json.dumps(self.spec.describe(), sort_keys=True).encode())
         for episode in self:
-            content.update(str(len(episode)).encode())
+            content.update(f"{len(episode)}{''.join(episode.films)}".encode())
             for name in STEP_ARRAYS:
                 content.update(getattr(episode, name).tobytes())
         return content.hexdigest()[:16]
@@ -112,9 +114,10 @@ class Dataset(Sequence[Episode]):
         return Dataset, (self.episodes, self.spec, self.rule)
 
     def __add__(self, other: "Dataset") -> "Dataset":
-        if replace(self.spec, sparse=False, named=()) != replace(other.spec, sparse=False, named=()):
+        apart: dict[str, Any] = {"sparse": False, "named": (), "chosen": None, "cameras": ()}
+        if replace(self.spec, **apart) != replace(other.spec, **apart):
             raise DtkitError(f"Mixed tasks: {self.spec} and {other.spec}. Load and train each one apart.")
-        if self.spec.named != other.spec.named:
+        if replace(self.spec, sparse=False) != replace(other.spec, sparse=False):
             raise DtkitError(f"Mixed observations: {self.keys} and {other.keys}. Give both the same, in one order.")
         if self.rule != other.rule:
             raise DtkitError(
@@ -149,6 +152,26 @@ class Dataset(Sequence[Episode]):
     def labelled(self, **labels: Any) -> "Dataset":
         """The same episodes, with these of their labels changed."""
         return Dataset((replace(episode, **labels) for episode in self), self.spec, self.rule)
+
+    def with_success(self, success: Sequence[bool] | Callable[[Episode], bool]) -> "Dataset":
+        """For recordings that do not say: a flag for each episode's last step. With no rewards, it is paid 1."""
+        if self.spec.engines or self.rule:
+            raise DtkitError("with_success() is for data with no simulator to judge it, before it is relabelled.")
+        given = [bool(success(episode)) for episode in self] if callable(success) else success
+        arrays.check_lengths("with_success()", episodes=self, success=arrays.flags(given, "success", "with_success()"))
+        has_rewards = any(not np.array_equal(episode.dense, episode.successes) for episode in self)
+        episodes = []
+        for episode, flag in zip(self, given, strict=True):
+            successes = np.append(np.zeros(len(episode) - 1, bool), bool(flag))
+            judged = replace(episode, successes=successes, judged=True, terminated=episode.terminated or bool(flag))
+            episodes.append(judged if has_rewards else arrays.paid_on_success(judged))
+        return Dataset(episodes, self.spec)
+
+    def pictures(self, episode: int, step: int) -> dict[str, Picture]:
+        """What each camera shows a policy at one step."""
+        (chosen,) = filmed([self[episode]], self.spec)
+        steps = [range(len(chosen))[step]] * len(chosen.films)
+        return dict(zip(self.spec.cameras, read_frames(chosen.films, steps), strict=True))
 
     def filter(
         self,
@@ -193,8 +216,31 @@ def relabel(data: Dataset, rule: Rule) -> Dataset:
     return Dataset((replace(each, rewards=episode_rewards(each, rule)) for each in episodes), data.spec, rule)
 
 
-def with_reward(data: Dataset, reward: str = "auto", bonus: float | None = None) -> Dataset:
+def select(data: Dataset, keys: Sequence[str]) -> Dataset:
+    """With those observations alone."""
+    source = data.spec
+    spec = source.select(keys, has_states=all(each.states is not None and not each.films for each in data))
+    if spec is source:
+        return data
+
+    def selected(episode: Episode) -> Episode:
+        final, states = episode.final_observation, episode.states
+        return replace(
+            episode,
+            observations=spec.arranged(source, episode.observations, None if states is None else states[:-1]),
+            final_observation=None
+            if final is None
+            else spec.arranged(source, final[None], None if states is None else states[-1:])[0],
+            films=tuple(episode.films[source.cameras.index(camera)] for camera in spec.cameras if episode.films),
+        )
+
+    return Dataset(map(selected, data), spec, data.rule)
+
+
+def with_reward(data: Dataset, reward: str | Rule = "auto", bonus: float | None = None) -> Dataset:
     """The one place that chooses a reward. `auto` is the data's own rule, or else its task's default."""
+    if callable(reward):
+        return relabel(data, reward)
     check_choice("reward", reward, REWARDS)
     named: dict[str, Rule] = {"bonus": SuccessBonus(), "dense": Dense(), "sparse": Sparse()}
     rule = named.get(reward) or data.rule or data.spec.default_rule

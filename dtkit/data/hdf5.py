@@ -12,6 +12,7 @@ import numpy as np
 
 from dtkit.data.arrays import numbers
 from dtkit.errors import DtkitError
+from dtkit.pictures import keep_film
 
 # Of the arrays that dtkit reads, so not of images. The largest real dataset, Can MG, has 0.5 GiB.
 MAX_BYTES = 16 * 2**30
@@ -78,9 +79,20 @@ def read(group: h5py.Group, name: str) -> np.ndarray:
     return numbers(array(group, name)[()], name, place(group))
 
 
-def check_size(arrays: Iterable[h5py.Dataset]) -> None:
-    """Refuse by what the headers declare, before anything is read. Small types are widened on reading."""
-    total = 0
+def film(demo: h5py.Group, name: str) -> str:
+    """A camera's array, read a chunk at a time."""
+    pictures = array(demo, name)
+    check_size([pictures])
+    size = pictures.chunks[0] if pictures.chunks else 1
+    frames = (frame for first in range(0, len(pictures), size) for frame in pictures[first : first + size])
+    return keep_film(frames, len(array(demo, "actions")), f"{place(demo)}: {name}")
+
+
+def check_size(arrays: Iterable[h5py.Dataset], total: int = 0) -> int:
+    """Refuse by what the headers declare, before anything is read. Small types are widened on reading.
+
+    Returns their bytes, added to `total`.
+    """
     for each in arrays:
         total += (each.size or 0) * max(each.dtype.itemsize, 8)
         if total > MAX_BYTES:
@@ -88,6 +100,7 @@ def check_size(arrays: Iterable[h5py.Dataset]) -> None:
                 f"{each.file.filename}: with {each.name}, of shape {each.shape}, the declared size passes the limit "
                 f"of {MAX_BYTES // 2**30} GiB. Split the file, or download it again if it is damaged."
             )
+    return total
 
 
 def text(value: str | bytes) -> str:

@@ -16,6 +16,7 @@ from dtkit.data.spool import spooled
 from dtkit.episodes import Episode
 from dtkit.errors import DtkitError
 from dtkit.files import atomic
+from dtkit.pictures import SHAPE, read_frames
 from dtkit.rewards import Dense, Named, Rule, describe_rule, episode_rewards, restore_rule
 from dtkit.tasks import restore_task
 from dtkit.tasks.task import FLAT, Task
@@ -38,11 +39,15 @@ def _write_demo(demo: h5py.Group, episode: Episode, task: Task) -> None:
     for key, columns in task.columns.items():
         demo[f"obs/{key}"] = episode.observations[:, columns]
         demo[f"next_obs/{key}"] = following[:, columns]
+    for camera, film in zip(task.cameras, episode.films, strict=False):
+        pictures = demo.create_dataset(f"obs/{camera}", (len(episode), *SHAPE), np.uint8)
+        for step in range(len(episode)):
+            pictures[step] = read_frames([film], [step])[0]
     for name, key in PATHS.items():
         demo[key] = getattr(episode, name)
     is_last = np.arange(len(episode)) == len(episode) - 1
     demo["dones"] = (is_last | (episode.successes & task.ends_at_success)).astype(int)
-    if episode.final_observation is not None:
+    if episode.final_observation is not None and last.size:
         demo["dtkit/final_observation"] = last
     if episode.states is not None:
         demo["states"] = episode.states[:-1]
@@ -50,7 +55,8 @@ def _write_demo(demo: h5py.Group, episode: Episode, task: Task) -> None:
         if model_file := task.model_file(episode.scene):
             demo.attrs["model_file"] = model_file
     demo.attrs["num_samples"] = len(episode)
-    demo.attrs["dtkit"] = json.dumps(episode.labels | {"checksum": _checksum(episode)})
+    labels = {name: value for name, value in episode.labels.items() if name != "films"}  # names in this machine's cache
+    demo.attrs["dtkit"] = json.dumps(labels | {"checksum": _checksum(episode)})
 
 
 def write(path: Path, episodes: Sequence[Episode], task: Task, rule: Rule | None, overwrite: bool) -> Path:
@@ -75,13 +81,14 @@ def write(path: Path, episodes: Sequence[Episode], task: Task, rule: Rule | None
     return path
 
 
-def _read_demo(demo: h5py.Group, keys: list[str], labels: dict[str, Any]) -> Episode:
+def _read_demo(demo: h5py.Group, keys: list[str], cameras: Sequence[str], labels: dict[str, Any]) -> Episode:
     parts = {key: hdf5.read(demo, key) for key in keys}
     arrays = {field: hdf5.read(demo, key) for field, key in PATHS.items()}
     states = hdf5.read(demo, "states") if "states" in demo else None
     check_lengths(hdf5.place(demo), **parts, **arrays, states=states)
     arrays["rewards"] = column(arrays["rewards"], "rewards", hdf5.place(demo)).astype(float)
-    arrays["observations"] = np.hstack(list(parts.values()))
+    arrays["observations"] = np.hstack([np.zeros((len(arrays["actions"]), 0), np.float32), *parts.values()])
+    labels["films"] = [hdf5.film(demo, f"obs/{camera}") for camera in cameras if f"obs/{camera}" in demo]
     if "dtkit/final_observation" in demo:
         arrays["final_observation"] = hdf5.read(demo, "dtkit/final_observation")
     if states is not None:
@@ -107,7 +114,7 @@ def read(file: h5py.File) -> tuple[list[Episode], Task, Rule | None]:
     rule = header["rule"] and restore_rule(header["rule"])
     names = hdf5.demo_names(file)
     masks = hdf5.masks_by_demo(file)  # from the file's own group, where robomimic's tools add theirs
-    is_flat = list(data[names[0]]["obs"]) == [FLAT]  # format 1 named the parts of compiled tasks only
+    is_flat = list(data[names[0]].get("obs", ())) == [FLAT]  # format 1 named the parts of compiled tasks only
     keys = [f"obs/{key}" for key in ([FLAT] if is_flat else task.columns)]
     everything = [*keys, *PATHS.values(), "dtkit/final_observation", "states", "dtkit/final_state"]
     hdf5.check_size(hdf5.array(demo, key) for demo in data.values() for key in everything if key in demo)
@@ -117,7 +124,7 @@ def read(file: h5py.File) -> tuple[list[Episode], Task, Rule | None]:
     def read_episode(name: str) -> Episode:
         labels: dict[str, Any] = hdf5.json_attribute(data[name], "dtkit") | {"masks": masks.get(name, ())}
         checksum = labels.pop("checksum", None)
-        episode = _read_demo(data[name], keys, labels)
+        episode = _read_demo(data[name], keys, task.cameras, labels)
         if header["format"] == 1:  # it did not say how an episode ended
             episode = replace(episode, terminated=bool(task.ends_at_success and episode.successes[-1]))
         if _was_edited(episode, checksum, rule):

@@ -18,10 +18,11 @@ from dtkit.data.spool import read_states, write_states
 from dtkit.episodes import ARRAYS, Episode
 from dtkit.errors import DtkitError
 from dtkit.files import atomic, cache_folder, digest, write_text
+from dtkit.pictures import film_path
 from dtkit.rewards import describe_rule, restore_rule
 from dtkit.tasks import restore_task
 
-FORMAT = 3  # raise it when a reader's result changes
+FORMAT = 4  # raise it when a reader's result changes
 TENSORS = [name for name in ARRAYS if name != "states"]  # those have a file of their own
 
 
@@ -42,6 +43,8 @@ def _fetch(path: Path) -> Dataset:
         task, rule, labels = json.loads(file.metadata()["header"])
         parts = {name: np.split(file.get_tensor(name), file.get_tensor(f"{name}.sizes").cumsum()) for name in TENSORS}
         sizes = file.get_tensor("states.sizes").tolist()
+    if not all(film_path(film).exists() for label in labels for film in label["films"]):
+        raise OSError("Its films have left the cache.")
     episodes = (
         Episode.from_parts(label, **{name: parts[name][index] for name in TENSORS if len(parts[name][index])})
         for index, label in enumerate(labels)

@@ -1,5 +1,6 @@
 """D4RL's flat HDF5 files."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -97,7 +98,7 @@ def _arrays(file: h5py.File) -> Arrays:
     return {name: file[name][()] for name in names}
 
 
-def read(path: Path, task: Task | None) -> Dataset:
+def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
     with hdf5.opened(path) as file:
         arrays = _arrays(file)
     where = str(path)

@@ -2,6 +2,8 @@
 
 import json
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,8 @@ import numpy as np
 from dtkit.data.arrays import check_lengths, column, make_episode, numbers
 from dtkit.data.dataset import Dataset
 from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
-from dtkit.errors import DtkitError
+from dtkit.errors import DtkitError, check_choice
+from dtkit.pictures import keep_film
 from dtkit.tasks.task import Task
 
 # Zarr has codecs that run code, such as pickle.
@@ -21,26 +24,52 @@ def matches(path: Path) -> bool:
     return (path / "meta" / "episode_ends").is_dir()
 
 
-def _array(store: Path, name: str) -> np.ndarray:
+def _opened(store: Path, name: str) -> Any:
     import zarr
 
     try:
         header = json.loads((store / name / ".zarray").read_bytes())
         if header["filters"] or (header["compressor"] or {}).get("id") not in COMPRESSORS:
             raise DtkitError(f"{store}: {name} has a codec that dtkit does not run. Save it again with Blosc.")
-        if 8 * max(math.prod(header["shape"]), math.prod(header["chunks"])) > MAX_BYTES:
+        is_film = len(header["shape"]) == 4  # it is read an episode at a time
+        if 8 * max(math.prod(header["shape"][is_film:]), math.prod(header["chunks"])) > MAX_BYTES:
             raise DtkitError(f"{store}: {name} passes the limit of {MAX_BYTES // 2**30} GiB. Split the store.")
         array = zarr.open_array(str(store / name), mode="r", zarr_format=2)
         if array.nchunks_initialized < array.nchunks:  # zarr would fill them with zeros
             raise DtkitError(f"{store}: {name} lacks some of its chunks. Download or copy it again.")
-        return numbers(array[:], name, str(store))
+        return array
     except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
         raise DtkitError(
             f"{store}: {name} is missing, damaged or not in zarr's format 2 ({error}). Download or copy it again."
         ) from error
 
 
-def read(path: Path, task: Task | None) -> Dataset:
+def _array(store: Path, name: str) -> np.ndarray:
+    try:
+        return numbers(_opened(store, name)[:], name, str(store))
+    except (ValueError, RuntimeError) as error:
+        raise DtkitError(f"{store}: {name} is damaged ({error}). Download or copy it again.") from error
+
+
+def _stored_pictures(data: Dataset, store: Path, ends: np.ndarray, keys: Sequence[str]) -> Dataset:
+    """For data with no simulator, whose `state` is then one key among its cameras."""
+    shapes = {each.parent.name: json.loads(each.read_bytes()) for each in store.glob("data/*/.zarray")}
+    offered = [name for name, header in shapes.items() if len(header["shape"]) == 4]
+    for key in keys:
+        check_choice("key", key, ["state", *offered])
+    cameras = {key: _opened(store, f"data/{key}") for key in keys if key in offered}
+    episodes = []
+    for episode, end in zip(data, ends, strict=True):
+        # Diffusion Policy stores bytes as floats.
+        parts = {key: pictures[end - len(episode) : end].astype(np.uint8) for key, pictures in cameras.items()}
+        films = tuple(keep_film(part, len(episode), f"{store}: {key}") for key, part in parts.items())
+        episodes.append(replace(episode, films=films))
+    return Dataset(
+        episodes, replace(data.spec, named=(("state", data[0].observations.shape[1]),), cameras=tuple(cameras))
+    )
+
+
+def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
     if task is None:
         raise DtkitError(f"{path} does not say which task it holds. Pass task='pusht', or 'custom' for no simulator.")
     states, actions = _array(path, "data/state"), _array(path, "data/action")
@@ -60,4 +89,5 @@ def read(path: Path, task: Task | None) -> Dataset:
         if index == 0:
             task.check_sizes(unrewarded, where)
         episodes.append(task.with_dense_reward(unrewarded, where))
-    return Dataset(episodes, task)
+    data = Dataset(episodes, task)
+    return data if task.engines or keys is None else _stored_pictures(data, path, ends, keys)

@@ -14,7 +14,7 @@ from dtkit.data.arrays import check_lengths, column, flatten, layout_of, make_ep
 from dtkit.data.dataset import Dataset
 from dtkit.data.spool import spooled
 from dtkit.episodes import Episode, Rows, Scene
-from dtkit.errors import DtkitError
+from dtkit.errors import DtkitError, check_choice
 from dtkit.progress import progress_bar
 from dtkit.sim.env import StateEnv
 from dtkit.tasks import env_args
@@ -68,7 +68,7 @@ def _stated(data: h5py.Group) -> tuple[str, dict[str, Any]] | None:
 
 
 def _task(data: h5py.Group, first: h5py.Group, given: Task | None) -> Task:
-    if given and not given.engines:
+    if given and not isinstance(given, Arm) and (not given.engines or given.edition):
         return given
     stated = _stated(data)
     try:
@@ -101,8 +101,7 @@ def _check_actions(env: StateEnv, episodes: Sequence[Episode], where: str) -> No
     if misses and np.median(misses) > max(0.001, np.median(moves) / 2):
         raise DtkitError(
             f"{where}: stepped from its states, its actions put the hand {1000 * np.median(misses):.0f} mm from where "
-            "it went, so they are not for the controller that `env_args` names. If they are absolute poses, set "
-            f"`control_delta` to false there. {NO_SIMULATOR}"
+            f"it went, so they are not for the controller that `env_args` names. Correct it there. {NO_SIMULATOR}"
         )
 
 
@@ -118,6 +117,15 @@ def _read_recording(demo: h5py.Group, task: Arm, env: StateEnv) -> tuple[Rows, R
     return states, task.limit(actions), task.read_scene(_model_file(demo), where), hand
 
 
+def _has_absolute_actions(demo: h5py.Group, task: Arm, env: StateEnv) -> bool:
+    """They lie where the hand is. Diffusion Policy publishes such files with the `env_args` of the original."""
+    states, actions, scene, _ = _read_recording(demo, task, env)
+    if task.controller["type"] != "OSC_POSE":
+        return False
+    hand = env.rebuild(states[:20], actions[:20], scene).observations[:, :3]
+    return bool(np.median(np.abs(actions[:20, :3] - hand).max(1)) < 0.1)
+
+
 def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
     keys = ("states", "actions", f"obs/{HAND}")
     hdf5.check_size(hdf5.array(data[name], key) for name in labels for key in keys if key in data[name])
@@ -125,6 +133,9 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
         env = task.make_env()
     except DtkitError as error:
         raise DtkitError(f"{data.file.filename}: {error}. {NO_SIMULATOR}") from error
+
+    if not task.is_absolute and _has_absolute_actions(data[next(iter(labels))], task, env):
+        return _from_states(data, labels, env_args.with_absolute_actions(task))
 
     # Everything is checked before the slow part begins. It is read again there, so that it need not fit in memory.
     for name in labels:
@@ -168,14 +179,21 @@ def _success_reward(data: h5py.Group, task: Task, rewards: np.ndarray) -> float 
     return float(settings["reward_scale"])
 
 
-def _from_observations(data: h5py.Group, labels: Labels, task: Task) -> Dataset:
+def _from_observations(data: h5py.Group, labels: Labels, task: Task, wanted: Sequence[str] | None) -> Dataset:
     first = data[next(iter(labels))]
-    keys = _observation_keys(first)
+    keys, cameras = _observation_keys(first), []
+    wanted = task.keys if task.edition else wanted
+    if wanted and not set(wanted) <= set(keys):
+        for key in wanted:
+            check_choice(f"key for {data.file.filename}", key, first["obs"])
+        cameras = [key for key in wanted if hdf5.array(first["obs"], key).ndim == 4]
+        keys = [key for key in wanted if key not in cameras]
     paths = [*(f"obs/{key}" for key in keys), "actions", "rewards"]
     hdf5.check_size(hdf5.array(data[name], path) for name in labels for path in paths)
-    from_robosuite = isinstance(task, Arm) or HAND in keys
-    layout = layout_of({key: hdf5.read(first, f"obs/{key}") for key in keys}, hdf5.place(first))
+    from_robosuite = isinstance(task, Arm) or HAND in first["obs"]
+    layout = layout_of({key: hdf5.read(first, f"obs/{key}") for key in keys}, hdf5.place(first)) if keys else ()
     offline = Task(task.name, options={"ends_at_success": True} if from_robosuite else {}, named=layout)
+    offline = replace(offline, cameras=tuple(cameras), chosen=None if keys else ())
 
     rewards = {name: column(hdf5.read(data[name], "rewards"), "rewards", hdf5.place(data[name])) for name in labels}
     every = np.concatenate(list(rewards.values()))
@@ -187,7 +205,9 @@ def _from_observations(data: h5py.Group, labels: Labels, task: Task) -> Dataset:
     episodes = []
     for name in labels:
         demo, where = data[name], hdf5.place(data[name])
-        observations = flatten({key: hdf5.read(demo, f"obs/{key}") for key in keys}, offline, where)
+        parts = dict.fromkeys(cameras, rewards[name]) | {key: hdf5.read(demo, f"obs/{key}") for key in keys}
+        observations = flatten(parts, offline, where)
+        labels[name]["films"] = tuple(hdf5.film(demo, f"obs/{camera}") for camera in cameras)
         success = None if full is None else rewards[name] >= full * (1 - 1e-6)
         terminated = bool(from_robosuite and success is not None and success[-1])
         actions = hdf5.read(demo, "actions")
@@ -195,7 +215,10 @@ def _from_observations(data: h5py.Group, labels: Labels, task: Task) -> Dataset:
             make_episode(where, observations, actions, rewards[name], success, terminated=terminated, **labels[name])
         )
 
-    if not isinstance(task, Arm) or keys != list(OBSERVATION_KEYS):
+    if task.edition:  # a user's function
+        arranged = (replace(each, observations=task.arranged(offline, each.observations, None)) for each in episodes)
+        return Dataset(*task.adopt(list(arranged), data.file.filename))
+    if not isinstance(task, Arm) or keys != list(OBSERVATION_KEYS) or cameras:
         return Dataset(episodes, offline)
     if any(task.from_any_release(episode.observations) is None for episode in episodes):
         return Dataset(episodes, offline)
@@ -204,14 +227,15 @@ def _from_observations(data: h5py.Group, labels: Labels, task: Task) -> Dataset:
     return Dataset(*task.adopt(scaled, data.file.filename))
 
 
-def read(path: Path, task: Task | None) -> Dataset:
+def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
     path = _file(path)
     with hdf5.opened(path) as file:
         if saved.is_ours(file):
             episodes, stored, rule = saved.read(file)
-            if task is not None and task.env != stored.env:
-                raise DtkitError(f"{path} holds {stored}, not {task}. Leave task= out.")
-            return Dataset(episodes, stored, rule)
+            try:
+                return Dataset(episodes, stored.bound(task), rule)
+            except DtkitError as error:
+                raise DtkitError(f"{path}: {error}") from None
         data, masks = file["data"], hdf5.masks_by_demo(file)
         labels = {name: _labels(source_of(path), name, masks.get(name, ())) for name in hdf5.demo_names(file)}
         first = data[next(iter(labels))]
@@ -220,4 +244,4 @@ def read(path: Path, task: Task | None) -> Dataset:
         task = _task(data, first, task)
         if isinstance(task, Arm) and _has_states(first):
             return _from_states(data, labels, task)
-        return _from_observations(data, labels, task)
+        return _from_observations(data, labels, task, keys)

@@ -38,6 +38,9 @@ class Config:
     use_action: bool = False  # the previous one
     use_rotations: bool = True  # quaternions as products of their parts, and planar poses as frames
     use_ranks: bool = _OPEN  # each input's rank in the data, beside its value
+    use_offsets: bool = True  # actions that are positions are predicted as offsets from where the robot is
+    encoder: Literal["small", "resnet18", "dinov2-small"] = "small"  # of pictures. The last two are pretrained.
+    freeze_encoder: bool = True  # if it is pretrained
     condition: Literal["return", "pace", "capped-pace", "advantage"] = _OPEN  # how the return to go enters
     guidance: Number = Field(default=0, ge=0)  # toward a pace beyond the cap of capped-pace
     target_percentile: Number = Field(default=99, ge=0, le=100)  # of the data's returns: the default target
@@ -110,6 +113,7 @@ _PLAIN = {
     "mirror": False,
     "use_rotations": False,
     "use_ranks": False,
+    "use_offsets": False,
     "condition": "return",
     "target_percentile": 95,
     "chunk": 1,

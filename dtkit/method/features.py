@@ -75,7 +75,8 @@ class Features(nn.Module):
     is_rate: Bool[Tensor, " action"]
     landmark: Float[Tensor, " 2"]
 
-    def __init__(self, config: Config, shape: Shape) -> None:
+    def __init__(self, config: Config, shape: Shape, keypoints: int = 0) -> None:
+        """`keypoints` is how many columns the cameras add to an observation."""
         super().__init__()
         self.config = config
         self.shape = shape
@@ -83,8 +84,9 @@ class Features(nn.Module):
         self.quaternions = shape.quaternions if config.use_rotations and not self.planar else ()
         size = shape.observations + 6 * len(self.quaternions) + bool(self.planar)
         self.observation = Standardise(size)
-        self.ranks = Ranks(size) if config.use_ranks else None
-        self.observation_size = 2 * size if config.use_ranks else size
+        self.ranks = Ranks(size) if config.use_ranks and size else None
+        self.observation_size = (2 * size if config.use_ranks else size) + keypoints
+        self.tracked = shape.tracked if config.use_offsets and not self.planar else ()
         self.action = Standardise(shape.actions)
         self.register_buffer("low", torch.zeros(shape.actions))
         self.register_buffer("high", torch.ones(shape.actions))
@@ -99,7 +101,8 @@ class Features(nn.Module):
         if self.planar:
             self.landmark.copy_(self._pose(observations[buffer.steps_after == 0])[0].median(0).values)
         # Noise and ranks are measured in these units, so rare episodes that wander far must not set them.
-        self.observation.fit(self._geometric(observations[sampled] if self.ranks else observations))
+        if self.shape.observations:
+            self.observation.fit(self._geometric(observations[sampled] if self.ranks else observations))
         if self.ranks:
             self.ranks.fit(self.observation(self._geometric(observations[sampled])))
         if self.shape.discrete:
@@ -108,6 +111,10 @@ class Features(nn.Module):
         if self.planar:
             framed = self._into_frame(actions[:, None], observations)[:, 0]
             self.action.set((framed.amax(0) + framed.amin(0)) / 2, (framed.amax(0) - framed.amin(0)) / 2)
+        if self.tracked:
+            batch = buffer.batch(sampled, 1, self.config.chunk)
+            offsets = (batch.actions - self._origin(batch.window.observation)).flatten(0, 2)
+            self.action.set((offsets.amax(0) + offsets.amin(0)) / 2, (offsets.amax(0) - offsets.amin(0)) / 2)
         if self.config.time_warp:
             self.is_rate.copy_(self._rates(observations[sampled], actions[sampled]))
 
@@ -121,7 +128,7 @@ class Features(nn.Module):
 
     def _limit(self, low: Float[Tensor, " action"], high: Float[Tensor, " action"]) -> None:
         self.low, self.high = low, high
-        if not self.planar:
+        if not (self.planar or self.tracked):
             self.action.set((high + low) / 2, (high - low) / 2)
 
     def cover(self, new: "Features") -> None:
@@ -133,6 +140,11 @@ class Features(nn.Module):
         assert self.planar
         start = self.planar[1]
         return observation[..., start : start + 2], observation[..., start + 2]
+
+    def _origin(self, observation: Observations) -> Float[Tensor, "*steps 1 action"]:
+        """Where the robot is, for the parts of an action that are positions, and 0 for the others."""
+        parts = [0 * observation[..., 0] if column is None else observation[..., column] for column in self.tracked]
+        return torch.stack(parts, -1)[..., None, :]
 
     def _into_frame(self, points: Chunks, observation: Observations) -> Chunks:
         position, angle = self._pose(observation)
@@ -155,8 +167,12 @@ class Features(nn.Module):
         return torch.cat([*parts, observation[..., done:]], -1)
 
     def observations(self, steps: Steps) -> Float[Tensor, "*steps size"]:
-        standardised = self.observation(self._geometric(steps.observation))
-        return torch.cat([standardised, self.ranks(standardised)], -1) if self.ranks else standardised
+        numbers, keypoints = (
+            steps.observation[..., : self.shape.observations],
+            steps.observation[..., self.shape.observations :],
+        )
+        standardised = self.observation(self._geometric(numbers))
+        return torch.cat([standardised, *([self.ranks(standardised)] if self.ranks else []), keypoints], -1)
 
     def previous(self, steps: Steps) -> Float[Tensor, "*steps action"]:
         if not self.config.use_action:
@@ -172,10 +188,14 @@ class Features(nn.Module):
 
     def scaled(self, actions: Chunks, observation: Observations) -> Chunks:
         """To [-1, 1]."""
+        if self.tracked:
+            actions = actions - self._origin(observation)
         return self.action(self._into_frame(actions, observation) if self.planar else actions)
 
     def unscaled(self, actions: Chunks, observation: Observations) -> Chunks:
         actions = self.action.invert(actions)
+        if self.tracked:
+            actions = actions + self._origin(observation)
         if self.planar:
             position, angle = self._pose(observation)
             actions = _turned(actions, angle[..., None]) + position[..., None, :]

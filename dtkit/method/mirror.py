@@ -47,7 +47,7 @@ def _contacts(episode: Episode, point: int, pose: int) -> Points:
 
 def find_mirror(episodes: Sequence[Episode], shape: Shape) -> Mirror | None:
     """There is one if episodes end at one pose, and the object's outline lies on its own reflection."""
-    if shape.planar is None or shape.observations != 5:  # other columns may not be symmetric
+    if shape.planar is None or shape.observations != 5 or shape.cameras:  # other inputs may not be symmetric
         return None
     point, pose = shape.planar
     ends = np.array([episode.observations[-1] for episode in episodes], float)

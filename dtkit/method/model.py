@@ -12,12 +12,13 @@ from torch import Tensor, nn
 from dtkit.episodes import Episode
 from dtkit.method.conditioning import Conditioning, Pace
 from dtkit.method.config import Config
-from dtkit.method.features import SAMPLES, Chunks, Features
+from dtkit.method.features import SAMPLES, Chunks, Features, Standardise
 from dtkit.method.heads import Flow, Hidden, Noise, build_head
 from dtkit.method.layers import dropout, two_layers
 from dtkit.method.own import OwnModel, own_parts
 from dtkit.method.shape import Shape
 from dtkit.method.transformer import Block, Inputs, JointTokens, SeparateTokens
+from dtkit.method.vision import Encoder
 from dtkit.method.windows import Batch, Buffer, Steps, last_step, real_steps
 
 SPEEDS = (0.6, 1.25)  # of time warping. A robot can always go slower, and seldom much faster.
@@ -31,25 +32,34 @@ class DecisionTransformer(nn.Module):
         super().__init__()
         self.config = config
         self.shape = shape
-        self.features = Features(config, shape)
+        self.encoder = Encoder(config, shape.cameras) if shape.cameras else None
+        self.features = Features(config, shape, self.encoder.size if self.encoder else 0)
         self.conditioning = Conditioning(config, shape)
         sizes = self.conditioning.size, self.features.observation_size, shape.actions
         self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, shape.horizon)
-        parts = own_parts(own, config, shape.actions)
+        parts = own_parts(own, config, shape.actions, self.features.observation_size)
         self.own = list(parts.values())
         self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
         self.norm = nn.LayerNorm(config.width)
         self.head: Any = parts.get("head") or build_head(config, shape)
+        self.method: Any = parts.get("method")
         quantiles = len(self.conditioning.quantiles)
         size = self.features.observation_size
         self.value = two_layers(size, config.width, quantiles, first=True, last=True) if quantiles else None
+
+    @property
+    def device(self) -> torch.device:
+        return self.norm.weight.device
 
     def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
         self.features.fit(buffer)
         self.conditioning.fit(buffer.steps, episodes)
         if isinstance(self.head, Flow):
             places = buffer.spread(SAMPLES)
-            actions = self.features.scaled(buffer.actions[places, None], buffer.steps.observation[places])[:, 0]
+            batch = buffer.batch(
+                places, 1, self.config.chunk if self.features.tracked else 1
+            )  # offsets grow in a chunk
+            actions = self.features.scaled(batch.actions, batch.window.observation).flatten(0, 2)
             self.head.deviation.copy_(actions.var(0, correction=0).mean().sqrt().clamp(min=0.01))
 
     def forward(self, window: Steps, states: Inputs, pace: Pace, quantiles: Tensor | None) -> Hidden:
@@ -70,7 +80,15 @@ class DecisionTransformer(nn.Module):
             shortened = torch.randint(config.context, ends.shape, device=device)
             dropped = torch.rand(ends.shape, device=device) < HISTORY_DROPOUT
             history = torch.where(dropped, shortened, config.context - 1)
-        return buffer.batch(ends, config.context, config.chunk, speed, history)
+        return self.with_keypoints(buffer.batch(ends, config.context, config.chunk, speed, history), buffer)
+
+    def with_keypoints(self, batch: Batch, buffer: Buffer) -> Batch:
+        if self.encoder is None:
+            return batch
+        seen = buffer.frames(batch.places.flatten(), *self.encoder.frame_type)
+        keypoints = self.encoder(seen).unflatten(0, batch.places.shape)
+        observation = torch.cat([batch.window.observation, keypoints], -1)
+        return batch._replace(window=batch.window._replace(observation=observation))
 
     def _noisy(self, window: Steps) -> Inputs:
         states = self.features.observations(window)
@@ -102,6 +120,27 @@ class DecisionTransformer(nn.Module):
             action_loss = (self.head.loss(hidden.float(), actions, mask) * mask[..., 0]).sum() / mask.sum()
         return action_loss, value_loss
 
+    def objective(self, batch: Batch) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
+        """The loss to log, and the one to descend."""
+        if self.method is not None:
+            loss = self.method.batch_loss(self, batch)
+            return loss, loss
+        action_loss, value_loss = self.losses(batch)
+        return action_loss, action_loss + value_loss
+
+    # For a user's method
+
+    def loss(self, batch: Batch) -> Float[Tensor, ""]:
+        action_loss, value_loss = self.losses(batch)
+        return action_loss + value_loss
+
+    @property
+    def return_scale(self) -> Standardise:
+        return self.conditioning.return_scale
+
+    def states(self, window: Steps) -> Inputs:
+        return self.features.observations(window)
+
     # Acting
 
     def read(self, window: Steps) -> Hidden:
@@ -118,8 +157,15 @@ class DecisionTransformer(nn.Module):
             hidden = hidden + self.config.guidance * excess * (hidden - self(window, states, held - 1, quantiles))
         return hidden
 
-    def act(self, window: Steps, noise: Noise | None = None, temperature: float = 0) -> Chunks:
-        """The actions that follow each window's last real step, in the data's units."""
+    def intend(self, window: Steps, noise: Noise | None, temperature: float) -> tuple[Hidden, Chunks]:
+        """The features of each window's last real step, and the actions that follow it, in the model's units."""
+        if hasattr(self.method, "before_acting"):
+            window = self.method.before_acting(self, window)
         hidden = last_step(self.read(window), window)[:, 0]
-        actions = self.head.act(hidden) if noise is None else self.head.sample(hidden, noise, temperature)
+        return hidden, self.head.act(hidden) if noise is None else self.head.sample(hidden, noise, temperature)
+
+    def in_data_units(self, actions: Chunks, window: Steps) -> Chunks:
         return actions if self.shape.discrete else self.features.unscaled(actions, window.observation[:, -1])
+
+    def act(self, window: Steps, noise: Noise | None = None, temperature: float = 0) -> Chunks:
+        return self.in_data_units(self.intend(window, noise, temperature)[1], window)

@@ -15,10 +15,14 @@ from dtkit.method.windows import Buffer
 WORTH_BF16 = 20_000  # a batch's tokens times their width. Below it, a CPU spends more on the casts than they save.
 
 
-def learning_rate(config: Config, step: int) -> float:
-    """Linear warm-up, over a tenth of the run at most, then constant or a cosine decay."""
-    warmup = max(1, min(config.warmup, config.steps // 10))
-    decay = (1 + math.cos(math.pi * step / config.steps)) / 2 if config.decay else 1.0
+def learning_rate(config: Config, step: int, first: int = 0) -> float:
+    """Linear warm-up, over a tenth of the run at most, then constant or a cosine decay.
+
+    A run that had finished at the step `first` goes through both again.
+    """
+    step, steps = step - first, config.steps - first
+    warmup = max(1, min(config.warmup, steps // 10))
+    decay = (1 + math.cos(math.pi * step / steps)) / 2 if config.decay else 1.0
     return config.learning_rate * min(1.0, (step + 1) / warmup) * decay
 
 
@@ -35,9 +39,9 @@ class Optimiser:
         self.buffer = buffer
         self.config = model.config
         self.device = buffer.device
-        self.bf16 = uses_bf16(self.config, self.device)
-        # A user's module may do what a graph cannot capture.
-        self.graphed = self.device.type == "cuda" and not model.own
+        self.bf16 = uses_bf16(self.config, self.device) or (bool(model.encoder) and has_bf16(self.device))
+        # A user's module may do what a graph cannot capture, and pictures come from the host.
+        self.graphed = self.device.type == "cuda" and not model.own and not model.encoder
         self.graph: torch.cuda.CUDAGraph | None = None
         self.rate = torch.zeros((), device=self.device)
         self.total = torch.zeros((), device=self.device)  # of the losses since it was last taken
@@ -49,14 +53,14 @@ class Optimiser:
         self.adamw = torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=self.graphed)
 
     def _step(self) -> None:
-        batch = self.model.augmented_batch(self.buffer, self.buffer.sample(self.config.batch))
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext():
-            action_loss, value_loss = self.model.losses(batch)
+            batch = self.model.augmented_batch(self.buffer, self.buffer.sample(self.config.batch))
+            logged, loss = self.model.objective(batch)
         self.adamw.zero_grad()
-        (action_loss + value_loss).backward()
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(self.parameters, self.config.clip)
         self.adamw.step()
-        self.total += action_loss.detach()
+        self.total += logged.detach()
 
     def _capture(self) -> torch.cuda.CUDAGraph:
         """Capturing needs a few real steps first. They are undone, so that they are no part of the run."""
@@ -79,7 +83,7 @@ class Optimiser:
             tensor.detach().copy_(before.get(id(tensor), torch.zeros_like(tensor)))
         return graph
 
-    def step(self, step: int) -> None:
+    def step(self, step: int, first: int = 0) -> None:
         if not self.model.training:
             self.model.train()
         if self.graphed and self.graph is None:
@@ -87,7 +91,7 @@ class Optimiser:
                 self.graph = self._capture()
         # A step's randomness depends on its number alone, so a resumed run needs no generator state.
         seed_generator(self.device, (self.config.seed * 2_654_435_761 + step) % 2**32)
-        self.rate.fill_(learning_rate(self.config, step))
+        self.rate.fill_(learning_rate(self.config, step, first))
         if self.graph is None:
             self._step()
         else:

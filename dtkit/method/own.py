@@ -1,4 +1,4 @@
-"""A user's own backbone or head, and what tells it from an edited one of the same name."""
+"""A user's own backbone, head or method, and what tells it from an edited one of the same name."""
 
 import copy
 import hashlib
@@ -17,25 +17,38 @@ from torch import Tensor, nn
 from dtkit.devices import seeded
 from dtkit.errors import DtkitError
 from dtkit.method.config import Config
-from dtkit.method.windows import Steps
+from dtkit.method.windows import Batch, Steps
 
 Parts = nn.Module | Sequence[nn.Module]
-# A user's backbone, head or both, or a function that builds them from the config and the size of an action.
-OwnModel = Parts | Callable[[Config, int], Parts]
+# A user's parts, or a function that builds them from the config and the size of an action.
+OwnModel = Parts | Callable[..., Parts]
 
 LIBRARIES = tuple(sysconfig.get_paths()[name] for name in ("stdlib", "purelib", "platlib"))
 MODULE_INTERNALS = set(vars(nn.Module())) - {"_parameters", "_buffers", "_modules"}
 
 
-def own_parts(own: OwnModel | None, config: Config, actions: int) -> dict[str, nn.Module]:
+def _role(part: Any) -> str:
+    if hasattr(part, "batch_loss"):
+        return "method"
+    return "head" if hasattr(part, "loss") and hasattr(part, "act") else "backbone"
+
+
+def own_parts(own: OwnModel | None, config: Config, actions: int, features: int) -> dict[str, nn.Module]:
     if own is None:
         return {}
-    is_builder = callable(own) and not isinstance(own, nn.Module)
-    built: Any = own(config, actions) if is_builder else copy.deepcopy(own)  # type: ignore[operator]
+    built: Any
+    if callable(own) and not isinstance(own, nn.Module):
+        sizes = {"features": features} if "features" in inspect.signature(own).parameters else {}
+        built = own(config, actions, **sizes)
+    else:
+        built = copy.deepcopy(own)
     modules: list[Any] = list(built) if isinstance(built, Sequence) else [built]
-    parts = {"head" if hasattr(part, "loss") and hasattr(part, "act") else "backbone": part for part in modules}
+    parts = {_role(part): part for part in modules}
     if len(parts) != len(modules) or not all(isinstance(part, nn.Module) for part in modules):
-        raise DtkitError("model= takes a backbone, a head (a module with `loss` and `act`), or one of each.")
+        raise DtkitError(
+            "model= takes a backbone, a head (a module with `loss` and `act`), a method (one with `batch_loss`), "
+            "or one of each."
+        )
     return parts
 
 
@@ -98,7 +111,7 @@ def _contents(thing: Any, seen: dict[int, Any]) -> Iterator[bytes]:
             yield from _contents(member, seen)
 
 
-def fingerprint(parts: Sequence[nn.Module]) -> str:
+def fingerprint(parts: Sequence[Any]) -> str:
     """A hash of an untrained model's layers, first weights and code, with the values that its code reads."""
     content = hashlib.sha256()
     for piece in _contents(list(parts), {}):
@@ -112,10 +125,17 @@ def outputs(model: Any) -> list[float]:
     model = copy.deepcopy(model).cpu().eval()
     config, shape = model.config, model.shape
     size = (2, config.context)
-    ramp = torch.linspace(-1, 1, 2 * config.context * shape.observations).reshape(*size, -1)
+    ramp = torch.linspace(
+        -1, 1, 2 * config.context * (shape.observations + (model.encoder.size if model.encoder else 0))
+    ).reshape(*size, -1)
     window = Steps(ramp, torch.zeros(*size, shape.actions), torch.ones(size), torch.arange(size[1]).expand(size))
     chunks = torch.full((*size, config.chunk, shape.actions), 0.5)
+    mask = torch.ones(*size, config.chunk, dtype=torch.bool)
     with seeded(torch.device("cpu"), 0):
         hidden = model.read(window)
-        loss = model.head.loss(hidden, chunks, torch.ones(*size, config.chunk, dtype=torch.bool)).mean()
-        return torch.cat([hidden[:, -1].flatten(), model.head.act(hidden[:, -1]).flatten(), loss[None]]).tolist()
+        loss = model.head.loss(hidden, chunks, mask).mean()
+        answers = [hidden[:, -1], model.head.act(hidden[:, -1]), loss]
+        if model.method is not None:
+            batch = Batch(window, chunks, mask, torch.ones(2, 1), window.time)
+            answers += [model.objective(batch)[1], model.act(window)]
+        return torch.cat([each.flatten() for each in answers]).tolist()

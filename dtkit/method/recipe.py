@@ -12,6 +12,7 @@ from dtkit.method.shape import Shape, sooner_is_better
 
 STEPS_A_STEP = 120  # of training, for each step of a typical good episode: a longer task has more to learn
 STEPS_RANGE = (6000, 14_000)
+CAMERA_BATCH = 128  # pictures are most of a step's time
 
 RECIPE: dict[str, Any] = {
     "batch": 256,
@@ -58,4 +59,6 @@ def settle(config: Config, episodes: Sequence[Episode], shape: Shape) -> Config:
         # Sampling breaks a stall. Its errors add up where actions are rates, but not where they are goals.
         "temperature": 1 if shape.planar else 0,
     }
+    if shape.cameras:
+        values["batch"] = CAMERA_BATCH
     return config.filled(values)

@@ -24,6 +24,10 @@ class Shape:
     quaternions: tuple[int, ...] = ()  # where each starts in an observation
     # Where an observation has the point that actions steer, and an object's x, y and angle in the same plane.
     planar: tuple[int, int] | None = None
+    tracked: tuple[
+        int | None, ...
+    ] = ()  # for each part of an action that is a position, the observation that follows it
+    cameras: int = 0
 
     @property
     def choices(self) -> int:
@@ -31,7 +35,9 @@ class Shape:
 
     def following(self, first: "Shape") -> Self:
         """For fine-tuning: the weights know the first run's clock and inputs."""
-        return replace(self, horizon=first.horizon, quaternions=first.quaternions, planar=first.planar)
+        return replace(
+            self, horizon=first.horizon, quaternions=first.quaternions, planar=first.planar, tracked=first.tracked
+        )
 
 
 def measured_episodes(episodes: Sequence[Episode]) -> list[Episode]:
@@ -51,7 +57,7 @@ def tracked_columns(observations: Rows, actions: Rows) -> list[int | None]:
     tracked: list[int | None] = []
     for column in actions.T:
         distances = np.abs(observations - column[:, None]).mean(0)
-        tracked.append(int(distances.argmin()) if distances.min() < 0.3 * column.std() else None)
+        tracked.append(int(distances.argmin()) if distances.min(initial=np.inf) < 0.3 * column.std() else None)
     return tracked
 
 
@@ -85,7 +91,9 @@ def find_planar(episodes: Sequence[Episode], observations: Rows) -> tuple[int, i
     return None
 
 
-def measure_shape(episodes: Sequence[Episode], horizon: int, has_success: bool, ends_at_success: bool) -> Shape:
+def measure_shape(
+    episodes: Sequence[Episode], horizon: int, has_success: bool, ends_at_success: bool, cameras: int = 0
+) -> Shape:
     discrete = episodes[0].actions.ndim == 1
     actions = 1 + max(int(each.actions.max()) for each in episodes) if discrete else episodes[0].actions.shape[1]
     if actions > MAX_CHOICES:
@@ -96,6 +104,7 @@ def measure_shape(episodes: Sequence[Episode], horizon: int, has_success: bool, 
         ends_at_goal = sooner_is_better(episodes)
     some = measured_episodes(episodes)
     observations = np.concatenate([episode.observations for episode in some])
+    tracked = () if discrete else tuple(tracked_columns(observations, np.concatenate([each.actions for each in some])))
     return Shape(
         observations=observations.shape[1],
         actions=actions,
@@ -105,4 +114,6 @@ def measure_shape(episodes: Sequence[Episode], horizon: int, has_success: bool, 
         ends_at_goal=ends_at_goal,
         quaternions=find_quaternions(observations),
         planar=find_planar(some, observations),
+        tracked=tracked if any(column is not None for column in tracked) else (),
+        cameras=cameras,
     )

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from dtkit.episodes import Episode
+from dtkit.pictures import read_frames
 
 WHOLE = 2**53  # a probability of 1. Integers are as exact as float64, which Apple's GPUs lack.
 
@@ -30,6 +31,7 @@ class Batch(NamedTuple):
     actions: Float[Tensor, "batch context chunk action"]
     mask: Bool[Tensor, "batch context chunk"]  # false on padding and past an episode's end
     speed: Float[Tensor, "batch 1"]  # at which the actions are replayed: 1 is as recorded
+    places: Int[Tensor, "batch context"]  # of the window's steps in the buffer
 
 
 def windows_at(
@@ -84,6 +86,8 @@ class Buffer:
             return_to_go=joined([episode.rewards[::-1].cumsum()[::-1] for episode in episodes]),
             time=time,
         )
+        self.films = [episode.films for episode in episodes]
+        self.episode = np.repeat(np.arange(len(episodes)), lengths)
         self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
         cumulative = np.repeat(probabilities, lengths).cumsum()
         self.cumulative = torch.as_tensor((cumulative / cumulative[-1] * WHOLE).astype(np.int64), device=device)
@@ -114,4 +118,11 @@ class Buffer:
         mask = real_steps(window)[..., None] & (ahead < last + 1)
         before = self.actions[places[..., None] + ahead.floor().long().minimum(last)]
         after = self.actions[places[..., None] + ahead.ceil().long().minimum(last)]
-        return Batch(window, before.lerp(after, ahead.frac()[..., None]), mask, speed)
+        return Batch(window, before.lerp(after, ahead.frac()[..., None]), mask, speed, places)
+
+    def frames(self, places: Int[Tensor, " step"], shape: tuple[int, ...], dtype: type) -> Tensor:
+        """From each camera's film, shaped (step, camera, *shape)."""
+        films = [film for episode in self.episode[places.cpu().numpy()] for film in self.films[episode]]
+        steps = self.steps.time[places].repeat_interleave(len(self.films[0])).tolist()
+        frames = torch.from_numpy(read_frames(films, steps, shape, dtype))
+        return frames.unflatten(0, (len(places), -1)).to(self.device)

@@ -2,9 +2,10 @@ from .browsing import bonus_slider, episode_browser
 from .comparing import compare, distributions, paired
 from .experiment import Experiment
 from .figures import heatmap, lines
-from .markup import note, table
-from .plots import by_quality, hand_paths, live_curves, response
+from .markup import note, table, video
+from .plots import by_quality, by_round, growth, hand_paths, live_curves, response
 from .records import findings, published
+from .seeing import keypoints
 from .steering import side_by_side
 from .study_views import ABLATION, study
 from .teaching import action_samples, failures, training_window

@@ -12,6 +12,7 @@ from dtkit.data.dataset import Dataset, relabel, with_reward
 from dtkit.errors import DtkitError, check_choice
 from dtkit.files import PathLike, cache_folder, digest, write_text
 from dtkit.method.config import PRESETS, Config
+from dtkit.naming import imported
 from dtkit.policy import Policy
 from dtkit.run_folder import RECORD, load_policy, read_json
 from dtkit.sources import load
@@ -33,7 +34,7 @@ BUDGETS = {
     "quick": Budget(scale=1 / 3, steps=None, episodes=100, horizon=None, targets=7),
     "full": Budget(scale=1, steps=None, episodes=250, horizon=None, targets=11, open_steps=20_000),
 }
-OF_DATA = ("dataset", "task", "budget", "scale", "reward", "bonus")
+OF_DATA = ("dataset", "task", "keys", "budget", "scale", "reward", "bonus")
 OF_TRAINING = ("preset", "config", "steps", "seed")
 
 
@@ -58,6 +59,7 @@ def _absolute(source: Any) -> Any:
 class Experiment:
     dataset: PathLike | Sequence[PathLike] = "lift-mixed"
     task: Any = None
+    keys: Sequence[str] | None = None
     budget: str = "quick"
     scale: float | None = None
     reward: str = "auto"
@@ -89,6 +91,9 @@ class Experiment:
     def hand_over(self, policy: Policy) -> None:
         """Make this run the one that later notebooks follow."""
         settings = self.settings | {"dataset": _absolute(self.dataset), "run": str(policy.run.absolute())}
+        if callable(self.task):  # another kernel can find it only if it is in a module
+            is_importable = self.task.__module__ != "__main__" and hasattr(self.task, "__qualname__")
+            settings["task"] = f"{self.task.__module__}:{self.task.__qualname__}" if is_importable else None
         for note in (_note(None), _note(policy.run)):
             write_text(note, json.dumps(settings, default=str))
 
@@ -132,22 +137,32 @@ class Experiment:
         curve = {"evaluations": 5, "evaluation_episodes": self.sampling["episodes"], "horizon": self.size.horizon}
         return options | curve
 
+    @property
+    def practising(self) -> dict[str, Any]:
+        """Options of `improve`."""
+        return {
+            "episodes": self.size.episodes,
+            "horizon": self.size.horizon,
+            "updates": 1 if self.is_smoke_run else None,
+        }
+
     # What they stand for
 
     @cached_property
     def recorded(self) -> Dataset:
         """The data as it was loaded."""
-        return load(self.dataset, task=self.task, scale=self.size.scale)
+        return load(self.dataset, task=imported(self.task), keys=self.keys, scale=self.size.scale)
 
     @cached_property
     def data(self) -> Dataset:
         """The data under the chosen reward."""
         if not self.is_trained:
-            return with_reward(self.recorded, self.reward, self.bonus)
+            return with_reward(self.recorded, imported(self.reward), self.bonus)
         data = relabel(self.recorded, self.policy.rule)
         named = self.reward == "auto" and self.bonus is None
-        as_asked = named or with_reward(self.recorded, self.reward, self.bonus).rule == self.policy.rule
-        if not as_asked or data.fingerprint != read_json(self.policy.run)["data"]:
+        as_asked = named or with_reward(self.recorded, imported(self.reward), self.bonus).rule == self.policy.rule
+        stored = read_json(self.policy.run)
+        if not as_asked or data.fingerprint != stored.get("practice", stored)["data"]:
             raise DtkitError(
                 f"{self.run} was trained on other data than {data}. Set dataset, scale and reward to the run's own, "
                 "or choose another folder as `run` to train on this."
@@ -165,7 +180,8 @@ class Experiment:
         """The run's, trained first if need be."""
         if self.is_trained:
             assert self.run
-            return load_policy(self.run, device=self.device)
+            own = imported(self.reward) if ":" in self.reward else None
+            return load_policy(self.run, task=imported(self.task), reward=own, device=self.device)
         return train(self.data, self.recipe, **self.training)
 
     def baselines(self, *presets: str) -> list[Policy]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 import pandas as pd
 from IPython.display import HTML, display
+from plotly.colors import sample_colorscale
 
 from dtkit.data.dataset import Dataset
 from dtkit.policy import Policy
@@ -91,3 +92,29 @@ def response(sweeps: Mapping[str, pd.DataFrame]) -> Figure:
             points = {"x": sweep.target, "y": scale * sweep[column], "error_y": error_bars(sweep, column, scale)}
             figure.add_scatter(**points, **series(name, colour, row), marker_symbol=symbols, marker_size=7)
     return figure
+
+
+def by_round(rounds: pd.DataFrame) -> Figure:
+    """A practice run's `rounds.csv`, against the simulator steps so far. A star marks the round that was kept."""
+    shown = measures_in(rounds)
+    figure = panels(*(("Simulator steps", MEASURES[name][0]) for name in shown), height=190)
+    marks = {"marker_symbol": np.where(rounds.kept, "star", "circle"), "marker_size": np.where(rounds.kept, 15, 7)}
+    for row, name in enumerate(shown, 1):
+        scale = MEASURES[name][1]
+        points = {"x": rounds.simulator_steps, "y": scale * rounds[name], "error_y": error_bars(rounds, name, scale)}
+        figure.add_scatter(**points, **marks, text=rounds["round"].map("Round {}".format), **series("", GREEN, row))
+    return figure.update_layout(showlegend=False)
+
+
+def growth(returns: Mapping[str, np.ndarray]) -> Figure:
+    """Stacked histograms. Where a few failures would squeeze the rest into one bar, they are left out of view."""
+    every = np.concatenate(list(returns.values()))
+    half, most = np.percentile(every, [50, 100])
+    low = every.min() if most - half > 0.2 * np.ptp(every) else every[every >= half - 3 * (most - half)].min()
+    edges = np.histogram_bin_edges(every, 50, (low, most))
+    hidden = f" ({(every < low).sum():,} episodes earn less)" * bool((every < low).any())
+    figure = panels((f"Return{hidden}", "Episodes"), height=280)
+    shades = [GREY, *sample_colorscale("Viridis", np.linspace(0.3, 0.9, max(len(returns) - 1, 2)))]
+    for (name, values), colour in zip(returns.items(), shades, strict=False):
+        figure.add_bar(x=(edges[:-1] + edges[1:]) / 2, y=np.histogram(values, edges)[0], **series(name, colour))
+    return figure.update_layout(barmode="stack", bargap=0.05, legend_traceorder="normal")

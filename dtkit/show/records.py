@@ -20,6 +20,8 @@ ORIGINS = {
     "robomimic": "robomimic's official data (Mandlekar et al., 2021)",
     "d4rl": "D4RL's format (Fu et al., 2020)",
     "diffusion-policy": "Diffusion Policy's human demonstrations (Chi et al., 2023)",
+    "practice": "the policy's own practice in the simulator",
+    "lerobot": "a LeRobot dataset",
     "minari": "a Minari dataset",
 }
 SMOKE = "This is a smoke run. It only shows that everything executes, and its numbers are not findings."

@@ -33,6 +33,8 @@ def slider(
     if data is not None and not (isinstance(data, Dataset) and data.task == policy.task and len(data)):
         raise DtkitError(f"slider() takes a dataset of {policy.task} to show beside the policy, not {data!r}.")
     shown = data if data is None or data.rule == policy.rule else relabel(data, policy.rule)
+    if shown is not None and shown.spec == policy.spec:  # the policy's may hold a user's function that the data's lacks
+        shown = Dataset(shown, policy.spec, policy.rule)
     frozen = replace(policy, model=copy.deepcopy(policy.model).cpu(), _actor=None)  # training may go on meanwhile
     track = track_of_returns(policy.returns, policy.successes)
 
@@ -44,7 +46,12 @@ def slider(
         make = cards.rollout if job.kind == "clip" else cards.spread
         return partial(make, frozen, job.value, job.seed, horizon, max(track.digits, 0))
 
-    made_from = [weights_hash(frozen.model.state_dict()), policy.spec.describe(), horizon or policy.horizon]
+    made_from = [
+        weights_hash(frozen.model.state_dict()),
+        policy.spec.describe(),
+        policy.spec.edition,
+        horizon or policy.horizon,
+    ]
     return Scrubber(
         track,
         round(policy.default_target, track.digits),

@@ -10,6 +10,7 @@ from IPython.display import HTML, display
 from jaxtyping import Float
 
 from dtkit.data.dataset import Dataset, with_reward
+from dtkit.data.filming import filmed
 from dtkit.devices import seeded
 from dtkit.episodes import Episode
 from dtkit.errors import check_choice
@@ -18,6 +19,7 @@ from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.windows import Batch, Buffer, action_vectors
 from dtkit.policy import Policy
+from dtkit.run_folder import weights_hash
 from dtkit.show import markup
 from dtkit.show.figures import Figure, apart, panels, series
 from dtkit.show.palette import GREY, colours
@@ -38,11 +40,15 @@ class Window(NamedTuple):
     loss: float
 
 
-def _batch_at(model: DecisionTransformer, episode: Episode, step: int, copies: int) -> Batch:
+def _batch_at(model: DecisionTransformer, data: Dataset, index: int, step: int, copies: int) -> Batch:
+    (episode,) = filmed([data[index]], data.spec)
+    if model.encoder:
+        (episode,) = model.encoder.precomputed([episode], weights_hash(model.encoder.trunks.state_dict()))
     check_choice("step", step, range(len(episode)))
-    device = model.norm.weight.device
+    device = model.device
     buffer = Buffer([episode], np.ones(1), model.shape.choices, device)
-    return buffer.batch(torch.full([copies], step, device=device), model.config.context, model.config.chunk)
+    batch = buffer.batch(torch.full([copies], step, device=device), model.config.context, model.config.chunk)
+    return model.with_keypoints(batch, buffer)
 
 
 def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
@@ -54,8 +60,8 @@ def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
 
 
 def _observation_names(data: Dataset) -> list[str]:
-    parts = data.spec.layout or [("observation", data[0].observations.shape[1])]
-    return [f"{key}[{index}]" for key, size in parts for index in range(size)]
+    row = data[0].observations[0]
+    return [f"{key}[{index}]" for key, columns in data.spec.columns.items() for index in range(len(row[columns]))]
 
 
 @torch.no_grad()
@@ -63,13 +69,13 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
     """The window that ends at a step, as a trained policy sees it or, given a config, an untrained one."""
     data = with_reward(data)
     network = (model.model if isinstance(model, Policy) else _untrained(data, model)).eval()
-    batch = _batch_at(network, data[episode], step, DRAWS)
+    batch = _batch_at(network, data, episode, step, DRAWS)
     window, length = batch.window, min(step + 1, network.config.context)
     states, pace = network.features.observations(window), network.conditioning.pace(window)
     condition = network.conditioning(window, pace, network.value and network.value(states))
     tokens = network.tokens(condition, states, network.features.previous(window), window.time)
     with seeded(states.device, 0):
-        loss, _ = network.losses(batch)
+        loss, _ = network.objective(batch)
 
     def first(values: torch.Tensor, count: int = length) -> np.ndarray:
         return values[0, :count].cpu().numpy()
@@ -78,7 +84,8 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
         rows = first(actions, len(data[episode]) - step)
         return pd.DataFrame(rows, pd.RangeIndex(step, step + len(rows), name="Step")).add_prefix("Action ")
 
-    steps = pd.DataFrame(first(window.observation), pd.Index(first(window.time), name="Step"), _observation_names(data))
+    numbers = first(window.observation)[:, : network.shape.observations]
+    steps = pd.DataFrame(numbers, pd.Index(first(window.time), name="Step"), _observation_names(data))
     steps.insert(0, "Return to go", first(window.return_to_go))
     return Window(
         steps=steps,
@@ -105,7 +112,7 @@ def action_samples(
 ) -> Figure:
     """The chunks that the policy samples at one recorded step, for each target, and those of the nearest episodes."""
     model, recorded = policy.model.eval(), data[episode]
-    window = _batch_at(model, recorded, step, count).window
+    window = _batch_at(model, data, episode, step, count).window
     nearest = _neighbours(data, recorded.observations[step], policy.config.chunk, model.shape.choices, count)
     chunks = {"Demonstrators, nearby": nearest}
     for name, target in targets.items():

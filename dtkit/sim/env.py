@@ -1,5 +1,6 @@
 """The environment of a task whose observation, reward and success are functions of a state."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import gymnasium
@@ -9,6 +10,8 @@ from dtkit.episodes import Episode, Rows, Scene, Vector
 from dtkit.errors import DtkitError
 
 Info = dict[str, Any]
+
+RENDER_SIZE = 480
 
 
 class Reading(NamedTuple):
@@ -24,13 +27,33 @@ def check_action(env: gymnasium.Env, given: Any) -> Vector:
     return action
 
 
+class Rearranged(gymnasium.Wrapper):
+    """With another observation, which may need the state in `info`."""
+
+    def __init__(self, env: gymnasium.Env, arrange: Callable[[Vector, Info], Any], size: int) -> None:
+        super().__init__(env)
+        self.arrange = arrange
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (size,))
+
+    def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Any, Info]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self.arrange(observation, info), info
+
+    def step(self, action: Any) -> tuple[Any, Any, bool, bool, Info]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self.arrange(observation, info), reward, terminated, truncated, info
+
+
 class StateEnv(gymnasium.Env):
     """`read` is the one definition of what a state means. Rollouts and `rebuild` both call it."""
 
     action_space: gymnasium.spaces.Box
     scene: Scene = ()
+    render_mode = "rgb_array"
 
-    def __init__(self, horizon: int) -> None:
+    def __init__(self, task: Any, horizon: int) -> None:
+        self.task = task
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 1 / task.step_seconds}
         self.horizon = horizon
         self.steps = 0
 
@@ -55,6 +78,9 @@ class StateEnv(gymnasium.Env):
         self.steps += 1
         observation, dense, success = self.read()
         return observation, dense, success, self.steps >= self.horizon, {"success": success, "state": self.state()}
+
+    def render(self) -> Any:
+        return self.task.render(self.state()[None], self.scene, RENDER_SIZE)[0]
 
     def rebuild(self, states: Rows, actions: Rows, scene: Scene = (), **labels: Any) -> Episode:
         """A reward belongs to the state after its action. Files lack the last such state, so it is simulated."""

@@ -51,7 +51,7 @@ def _open_gl() -> Any:
     return context
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=4)
 def _stage(scenery: Scenery) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]:
     _open_gl()
     model = scenery.visible_model()
@@ -83,8 +83,13 @@ def render(
     chosen: str | Mapping[str, float] | None,
     size: int,
     prepare: Callable[[mujoco.MjModel], None] | None = None,
+    *,
+    hulls: bool = False,
 ) -> Frames:
-    """A state is a row of time, qpos and qvel. The model is kept for each `scenery`, and `prepare` may edit it."""
+    """A state is a row of time, qpos and qvel. The model is kept for each `scenery`, and `prepare` may edit it.
+
+    `hulls` draws each mesh that collides as its convex hull.
+    """
 
     def draw() -> Frames:
         model, data, scene, context = _stage(scenery)
@@ -92,6 +97,7 @@ def render(
             prepare(model)
         view, options = _view(model, usual, chosen), mujoco.MjvOption()
         options.sitegroup[:] = 0
+        options.flags[mujoco.mjtVisFlag.mjVIS_CONVEXHULL] = hulls
         frames = np.empty((len(states), size, size, 3), np.uint8)
         viewport = mujoco.MjrRect(0, 0, size, size)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)

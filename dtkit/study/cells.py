@@ -2,7 +2,7 @@
 
 import json
 import os
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from dtkit.data.dataset import Dataset, with_reward
 from dtkit.evaluation import Result, evaluate, sweep
 from dtkit.files import digest, write_text
 from dtkit.machine import describe_machine, versions
+from dtkit.practice import improve
 from dtkit.sources import load
 from dtkit.study import bc_rnn
 from dtkit.study.plans import Cell
@@ -22,8 +23,8 @@ Scores = dict[str, list[dict[str, Any]]]  # for each of a study's tables
 
 
 def cell_data(cell: Cell) -> Dataset:
-    data = load(cell.dataset, task=cell.task, scale=cell.scale).filter(quality=cell.quality)
-    return with_reward(data, cell.reward, cell.bonus)
+    data = load(cell.dataset, task=cell.own(cell.task), keys=cell.keys, scale=cell.scale).filter(quality=cell.quality)
+    return with_reward(data, cell.own(cell.rule), cell.bonus)
 
 
 def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
@@ -57,8 +58,12 @@ def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
         baseline = bc_rnn.train(data, cell.config, run, device)
     else:
         monitoring: dict[str, Any] = {"evaluations": cell.evaluations, "evaluation_episodes": cell.curve_episodes}
-        policy = train(data, cell.config, run, device=device, **monitoring, **options)
-    stored = run / f"scores-{digest([asdict(cell), data.fingerprint, versions()])}.json"
+        policy = train(data, cell.config, run, model=cell.own(cell.model), device=device, **monitoring, **options)
+        if cell.rounds:
+            policy = improve(policy, data, cell.rounds, run / "practised", **options)
+    stored = (
+        run / f"scores-{digest([asdict(replace(cell, home='')), data.fingerprint, data.spec.edition, versions()])}.json"
+    )
     if stored.exists():
         return json.loads(stored.read_bytes())
 
@@ -67,6 +72,11 @@ def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
     else:
         rows = _score_rows(cell, data, evaluate(policy, None, cell.episodes, cell.seed, **options), device)
         rows["curves"] = policy.log
+        if cell.rounds:
+            practice = run_folder.read_json(policy.run)["practice"]
+            rows["results"][0] |= {
+                f"practice_{name}": practice[name] for name in ("round", "simulator_steps", "seconds")
+            }
         if cell.sweep:
             curve = sweep(policy, cell.curve_episodes, cell.seed, **options)
             rows["sweeps"] = json.loads(curve.to_json(orient="records"))

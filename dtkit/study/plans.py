@@ -14,6 +14,7 @@ from dtkit.errors import DtkitError, check_choice
 from dtkit.files import PathLike, digest
 from dtkit.formats.downloads import OFFICIAL
 from dtkit.method.config import PRESETS, SETTINGS, Config
+from dtkit.naming import CODE, imported
 from dtkit.sources import check_source
 from dtkit.validation import Count, Number, Whole, refusing
 from dtkit.yaml_files import read_yaml
@@ -45,6 +46,7 @@ def _seed(value: Any) -> Any:
 
 Listed = Annotated[list[Item], BeforeValidator(_as_list), AfterValidator(_all_different)]
 Seed = Annotated[Whole, BeforeValidator(_seed)]
+Code = Annotated[str, Field(pattern=CODE.pattern)]
 Settings = Annotated[dict[str, Any], BeforeValidator(lambda value: {} if value is None else value)]
 
 
@@ -67,6 +69,11 @@ class Method(Section, extra="allow"):
     score_episodes: Count | None = None  # `episodes` is a setting of `Config`
     evaluations: Annotated[Whole, Field(ge=0)] = 0
     sweep: bool = False
+    rounds: Annotated[Whole, Field(ge=0)] = 0  # of practice, after training
+    model: Code | None = None
+    reward: str | None = None
+    task: str | None = None
+    keys: Listed[str] | None = None
 
 
 class View(Section):
@@ -101,6 +108,7 @@ class Plan(Section):
     extends: str | None = None
     datasets: Listed[str]
     task: str | None = None
+    keys: Listed[str] | None = None
     scale: Number = 1
     rewards: Listed[str] = ["auto"]
     bonus: Annotated[Number, Field(ge=0)] | None = None
@@ -124,6 +132,7 @@ class Cell:
     config: Config
     robomimic: bool  # trained by robomimic, not by dtkit
     task: str | None
+    keys: list[str] | None
     scale: float
     bonus: float | None
     quality: list[str] | None
@@ -132,6 +141,14 @@ class Cell:
     horizon: int | None
     evaluations: int
     sweep: bool
+    rounds: int
+    model: str | None
+    rule: str  # the method's own reward, or else `reward`
+    home: str  # the study file's folder, where its modules may lie
+
+    def own(self, name: str | None) -> Any:
+        """What `module:function` stands for. Any other name stands for itself."""
+        return imported(name, self.home)
 
     @property
     def key(self) -> dict[str, Any]:
@@ -162,13 +179,20 @@ def _source(dataset: str, official: bool) -> str:
     return OFFICIAL.get(dataset, dataset) if official else dataset
 
 
-def _cells(name: str, method: Method, plan: Plan, official: bool) -> list[Cell]:
+def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> list[Cell]:
     check_choice("preset", method.preset, [*PRESETS, "bc-rnn"])
     changes = plan.config | plan.presets.get(method.preset, {}) | (method.model_extra or {})
     for setting in changes:
         check_choice("setting", setting, [*Method.model_fields, *(each for each in SETTINGS if each != "seed")])
     robomimic = method.preset == "bc-rnn"
     preset, changes = ("default", BC_RNN | changes) if robomimic else (method.preset, changes)
+    if robomimic and (method.rounds or method.model):
+        raise DtkitError("robomimic trains bc-rnn, which takes neither `rounds` nor `model`.")
+    for reward in filter(None, [method.reward, *plan.rewards]):
+        if not CODE.fullmatch(reward):
+            check_choice("reward", reward, REWARDS)
+    for each in (method.model, method.reward, method.task, plan.task, *plan.rewards):
+        imported(each, home)
     datasets = _some("dataset", method.datasets, plan.datasets)
     seeds = _some("seed", method.seeds, plan.seeds)
     return [
@@ -179,7 +203,8 @@ def _cells(name: str, method: Method, plan: Plan, official: bool) -> list[Cell]:
             seed=seed,
             config=Config.preset(preset, **changes, seed=seed),
             robomimic=robomimic,
-            task=plan.task,
+            task=method.task or plan.task,
+            keys=method.keys or plan.keys,
             scale=plan.scale,
             bonus=plan.bonus,
             quality=method.quality,
@@ -188,6 +213,10 @@ def _cells(name: str, method: Method, plan: Plan, official: bool) -> list[Cell]:
             horizon=plan.horizon,
             evaluations=method.evaluations,
             sweep=method.sweep,
+            rounds=method.rounds,
+            model=method.model,
+            rule=method.reward or reward,
+            home=home,
         )
         for dataset, reward, seed in itertools.product(datasets, plan.rewards, seeds)
     ]
@@ -229,10 +258,8 @@ def _extended(given: Any) -> Any:
     return inherited | given
 
 
-def _study(name: str, plan: Plan, official: bool) -> Study:
+def _study(name: str, plan: Plan, official: bool, home: str) -> Study:
     check_source(plan.datasets)
-    for reward in plan.rewards:
-        check_choice("reward", reward, REWARDS)
     for preset in plan.presets:
         check_choice("preset", preset, [*PRESETS, "bc-rnn"])
     size = len(plan.methods) * len(plan.datasets) * len(plan.rewards) * len(plan.seeds)
@@ -241,7 +268,7 @@ def _study(name: str, plan: Plan, official: bool) -> Study:
     cells = []
     for method, given in plan.methods.items():
         try:
-            cells += _cells(method, Method.checked(given), plan, official)
+            cells += _cells(method, Method.checked(given), plan, official, home)
         except DtkitError as error:
             raise DtkitError(f"method {method}: {error}") from None
     views = {title: _view(View.checked(given), plan, official) for title, given in plan.views.items()}
@@ -266,6 +293,6 @@ def read_study(source: PathLike, *, official: bool = False) -> Study:
     given = read_yaml(path, as_text=True)
     name = f"{path.stem}-official" if official else path.stem
     try:
-        return _study(name, Plan.checked(_extended(given)), official)
+        return _study(name, Plan.checked(_extended(given)), official, str(path.absolute().parent))
     except DtkitError as error:
         raise DtkitError(f"{path.name}: {error}") from None

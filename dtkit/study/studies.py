@@ -1,6 +1,5 @@
 """Running a study's cells, on this machine or a Ray cluster."""
 
-import importlib.util
 import logging
 import socket
 from collections.abc import Generator
@@ -14,7 +13,7 @@ import loky
 import pandas as pd
 
 from dtkit.devices import every_device
-from dtkit.errors import DtkitError, NoDownload, check_count
+from dtkit.errors import DtkitError, NoDownload, check_count, require
 from dtkit.files import PathLike, remove_drafts, sole_writer
 from dtkit.progress import progress_bar
 from dtkit.study.cells import Scores, cell_data, check_folder, run_cell
@@ -24,11 +23,6 @@ from dtkit.study.tables import write_tables
 from dtkit.workers import Pool
 
 Outcomes = Generator[tuple[Cell, Future[Scores]], None, None]
-
-
-def _require(package: str) -> None:
-    if importlib.util.find_spec(package) is None:
-        raise DtkitError(f"This study needs {package}. In dtkit's checkout, run: pip install '.[{package}]'")
 
 
 def _locally(cells: list[Cell], folder: Path, jobs: int | None, devices: list[str]) -> Outcomes:
@@ -56,9 +50,8 @@ def ray_request(nodes: list[dict[str, float]], per_gpu: int, device: str | None)
 
 
 def _on_ray(cells: list[Cell], folder: Path, address: str, per_gpu: int, device: str | None) -> Outcomes:
-    _require("ray")
+    ray = require("ray", "ray")
     check_count("per-gpu", per_gpu)
-    import ray
 
     try:
         host, _, port = address.removeprefix("ray://").rpartition(":")
@@ -82,10 +75,10 @@ def _on_ray(cells: list[Cell], folder: Path, address: str, per_gpu: int, device:
 def _check(study: Study, folder: Path) -> None:
     """Mistakes show before anything trains or a table is replaced. Generated data is recorded once, on all cores."""
     if any(cell.robomimic for cell in study.cells):
-        _require("robomimic")
+        require("robomimic", "robomimic")
     groups: dict[str, list[Cell]] = {}
     for cell in study.cells:
-        groups.setdefault(str((cell.dataset, cell.reward, cell.quality)), []).append(cell)
+        groups.setdefault(str((cell.dataset, cell.task, cell.keys, cell.rule, cell.quality)), []).append(cell)
     for cells in groups.values():
         try:
             data = cell_data(cells[0])

@@ -13,13 +13,8 @@ from dtkit.tasks.arms.arm import DEFAULT_CONTROLLER, Arm
 from dtkit.tasks.arms.panda import PandaTask
 from dtkit.tasks.task import Task
 
+LISTED = {task.env: task for task in TASKS.values() if isinstance(task, Arm)}
 PANDA_TASKS = {task.env: task for task in TASKS.values() if isinstance(task, PandaTask)}
-# Their scenes follow from a state row, so stock robosuite can restore them. Door's, for one, does not.
-RESTORABLE = (
-    *PANDA_TASKS,
-    *("Stack", "ToolHang", "NutAssembly", "NutAssemblyRound"),
-    *("PickPlace", "PickPlaceMilk", "PickPlaceBread", "PickPlaceCereal"),
-)
 # Settings that change neither the motion nor the observations that dtkit reads.
 COSMETIC = re.compile(
     r"(has_.*renderer|render.*|camera.*|use_.*_obs|reward_.*|ignore_done|horizon|hard_reset|lite_physics|seed"
@@ -49,9 +44,22 @@ def _defaults(env: str) -> dict[str, Any]:
     return json.loads(json.dumps(defaults | {"robots": "Panda"}, default=str))
 
 
+def single_arm_tasks() -> list[str]:
+    """robosuite's own, and any that a user has defined."""
+    known = suite.robosuite().environments.base.REGISTERED_ENVS
+    return [name for name, kind in known.items() if not any("TwoArm" in base.__name__ for base in kind.__mro__)]
+
+
+def with_absolute_actions(task: Arm) -> Any:
+    arm = task.controller | {"input_type": "absolute", "input_ref_frame": "world"}
+    return task_from_settings(
+        task.env, task.options | {"controller_configs": {"type": "BASIC", "body_parts": {"right": arm}}}
+    )
+
+
 def task_from_settings(env: str, settings: dict[str, Any]) -> Task:
-    if env not in RESTORABLE:
-        raise DtkitError(f"the task {env} is not supported; dtkit restores {', '.join(RESTORABLE)}")
+    if env not in single_arm_tasks():
+        raise DtkitError(f"the task {env} is not supported; dtkit restores {', '.join(single_arm_tasks())}")
     options = {name: value for name, value in settings.items() if not COSMETIC.fullmatch(name)}
     for name in ("robots", "gripper_types", "controller_configs"):
         if isinstance(options.get(name), list) and len(options[name]) == 1:
@@ -64,8 +72,8 @@ def task_from_settings(env: str, settings: dict[str, Any]) -> Task:
     arm = _arm_controller(controller) if controller else DEFAULT_CONTROLLER
     if any(arm.get(name, value) != value for name, value in DEFAULT_CONTROLLER.items()):
         options["controller_configs"] = {"type": "BASIC", "body_parts": {"right": arm}}
-    if not options and env in PANDA_TASKS:
-        return PANDA_TASKS[env]
+    if not options and env in LISTED:
+        return LISTED[env]
     # Never the default task's name, so that it cannot be taken for it.
     name = f"{env} ({robot}, {arm['type']}, {options.get('control_freq', 20)} Hz, {digest(options)[:6]})"
     return task_for(env, Arm, name=name, options=options)

@@ -44,6 +44,7 @@ class Lift(PandaTask):
 
     def sample_scene(self, rng: np.random.Generator, env: Any) -> Scene:
         env.cube.size = rng.uniform(*CUBE_SIZES, 3)  # the sampler rests the cube on the table by this
+        super().sample_scene(rng, env)
         return tuple(env.cube.size.tolist())
 
     def settle_start(self, rng: np.random.Generator, env: Any, position: Vector) -> Scene:

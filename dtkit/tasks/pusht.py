@@ -5,6 +5,7 @@ agent's goal. All are in pixels from 0 to 512. The dense reward is the share of 
 over the 0.95 that counts as success.
 """
 
+import math
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -13,9 +14,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
+from PIL import Image, ImageDraw
 
+from dtkit import pictures
 from dtkit.episodes import Episode, Rows, Scene, Vector
 from dtkit.errors import DtkitError
+from dtkit.pictures import Picture
 from dtkit.rewards import Rule, Shortfall
 from dtkit.sim.env import Reading, StateEnv
 from dtkit.sim.suite import spare_opencv
@@ -28,19 +32,37 @@ if TYPE_CHECKING:
 
 SIZE = 512
 SUBSTEPS = 10
+GOAL = (256, 256, np.pi / 4)
+AGENT_RADIUS = 15
 TEE = np.array([-60, 60, 60 + 30j, 15 + 30j, 15 + 120j, -15 + 120j, -15 + 30j, -60 + 30j])  # corners, as x + iy
+
+
+def corners(x: float, y: float, angle: float) -> Rows:
+    return (complex(x, y) + TEE * np.exp(1j * angle)).view(float).reshape(-1, 2)
+
+
+def draw(state: Vector, size: int) -> Picture:
+    """In gym-pusht's colours. It is drawn larger and shrunk, so that edges tell places within a pixel."""
+    factor = math.ceil(330 / size)
+    scale = factor * size / SIZE
+    picture = Image.new("RGB", (factor * size,) * 2, "white")
+    pen = ImageDraw.Draw(picture)
+    pen.rectangle((3 * scale, 3 * scale, 508 * scale, 508 * scale), outline="lightgray", width=round(4 * scale))
+    pen.polygon((scale * corners(*GOAL)).ravel().tolist(), "lightgreen")
+    pen.ellipse((scale * np.r_[state[:2] - AGENT_RADIUS, state[:2] + AGENT_RADIUS]).tolist(), "royalblue")
+    pen.polygon((scale * corners(*state[2:])).ravel().tolist(), "lightslategray")
+    return np.asarray(picture.reduce(factor))
 
 
 def outline(x: float, y: float, angle: float) -> "Polygon":
     import shapely  # here, so that the other tasks run without it
 
-    corners = complex(x, y) + TEE * np.exp(1j * angle)
-    return shapely.polygons(corners.view(float).reshape(-1, 2))
+    return shapely.polygons(corners(x, y, angle))
 
 
 @cache
 def goal_outline() -> "Polygon":
-    return outline(256, 256, np.pi / 4)
+    return outline(*GOAL)
 
 
 def coverage(x: float, y: float, angle: float) -> float:
@@ -51,8 +73,8 @@ def coverage(x: float, y: float, angle: float) -> float:
 class PushTEnv(StateEnv):
     """gym-pusht's world and starts, with a faster step."""
 
-    def __init__(self, horizon: int) -> None:
-        super().__init__(horizon)
+    def __init__(self, task: "PushT", horizon: int) -> None:
+        super().__init__(task, horizon)
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         spare_opencv()
         from gym_pusht.envs import PushTEnv as Original
@@ -115,6 +137,7 @@ class PushT(Task):
 
     has_success = True
     has_score = True
+    camera_names = ("pixels",)
     reward_limits = (0, 1)
     activity = "push a T-shaped block onto its outline"
 
@@ -140,7 +163,7 @@ class PushT(Task):
         return (Engine("pymunk", processes=True),)
 
     def build(self, engine: Engine, horizon: int) -> PushTEnv:
-        return PushTEnv(horizon)
+        return PushTEnv(self, horizon)
 
     @property
     def stages(self) -> tuple[str, ...]:
@@ -190,18 +213,9 @@ class PushT(Task):
         return 0.1
 
     def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> "Frames":
-        from PIL import Image
-
         if camera is not None:
             raise DtkitError(f"{self} is only seen from above. Leave camera= out.")
-        env = self.make_env()
-        env.begin(states[0])
-        frames = []
-        for row in states:
-            env.restore(row)
-            for body in (env.world.agent, env.world.block):
-                env.world.space.reindex_shapes_for_body(body)
-            surface = env.world._draw()
-            picture = Image.frombytes("RGB", (SIZE, SIZE), surface.get_buffer().raw, "raw", "BGRX")
-            frames.append(np.asarray(picture.resize((size, size), Image.Resampling.BILINEAR)))
-        return np.stack(frames)
+        return np.stack([draw(state, size) for state in states])
+
+    def photograph(self, states: Rows, scene: Scene, camera: str) -> "Frames":
+        return self.render(states, scene, pictures.SIZE)

@@ -16,8 +16,7 @@ from dtkit.tasks.arms.world import HAND_SITE, world
 
 class CompiledEnv(StateEnv):
     def __init__(self, task: PandaTask, horizon: int) -> None:
-        super().__init__(horizon)
-        self.task = task
+        super().__init__(task, horizon)
         self.world = world(task)
         self.model = model = self.world.model
         self.data = data = mujoco.MjData(model)

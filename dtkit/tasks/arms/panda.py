@@ -49,6 +49,8 @@ def carrying(held: Held, wanted: float) -> float:
 class PandaTask(Arm):
     """With `options`, such as another robot, it runs on stock robosuite like any other arm task."""
 
+    reward_limits = (0, 1)
+    placed: ClassVar[dict[str, int]] = {}  # type: ignore[misc]
     item: ClassVar[str]  # robosuite's name for the object to move
     handle: ClassVar[str | None] = None  # the site to reach for, if that is not the item's centre
     goal: ClassVar[tuple[float, float] | None] = None  # the x and y to take the item to
@@ -111,7 +113,9 @@ class PandaTask(Arm):
     def failed_stage(self, episode: Episode) -> str:
         """The first that the episode never got through."""
         seen = episode.observations
-        poses = seen[:, self.columns["object"]][:, self.pose.start - 9 : self.pose.stop - 9]
+        if self.chosen is not None:
+            seen = self.whole.make_env().rebuild(self.states_of(episode), episode.actions, episode.scene).observations
+        poses = seen[:, self.whole.columns["object"]][:, self.pose.start - 9 : self.pose.stop - 9]
         handles = np.array([self.handle_at(pose) for pose in poses.tolist()])
         is_at_hand = np.linalg.norm(seen[:, HAND] - handles, axis=1) < REACHED
         rest = poses[: max(is_at_hand.argmax(), 1), 2].min()  # an item may start in the air
@@ -126,7 +130,7 @@ class PandaTask(Arm):
 
     def up_to_date(self, observation: Vector) -> Vector:
         """robosuite's relative pose is zero at a reset, and a step late afterwards. The world poses give it."""
-        if self.options or len(observation) != 9 + self.object_size:
+        if self.options or self.chosen is not None or len(observation) != 9 + self.object_size:
             return observation
         robot, pose = observation[:9], observation[self.pose]
         if not np.allclose(np.linalg.norm([robot[HAND_QUAT], pose[3:]], axis=1), 1, atol=0.01):

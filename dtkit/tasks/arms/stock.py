@@ -1,5 +1,7 @@
 """Stock robosuite behind the same interface: the reference, and the engine for other robots and controllers."""
 
+from unittest.mock import patch
+
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
@@ -13,8 +15,7 @@ from dtkit.tasks.arms.panda import COMPILED, PandaTask
 
 class StockEnv(StateEnv):
     def __init__(self, task: Arm, horizon: int) -> None:
-        super().__init__(horizon)
-        self.task = task
+        super().__init__(task, horizon)
         self.env = suite.make(task.env, task.options, hard_reset=False, seed=0)
         self.env.reset()
         self._model = self.env.sim.model._model
@@ -28,8 +29,6 @@ class StockEnv(StateEnv):
 
             return world(self.task).start(self.np_random)
         scene = self.task.sample_scene(self.np_random, self.env)
-        suite.reseed(self.env, self.np_random)
-        self.env.reset()
         return self.state(), scene
 
     def begin(self, row: Vector) -> None:
@@ -38,6 +37,8 @@ class StockEnv(StateEnv):
             self.task.set_scene(self._model, self.scene)
             mujoco.mj_setConst(self._model, self.env.sim.data._data)
         self.env.reset()
+        if self.task.placed:  # a reset places them anew
+            self.task.set_scene(self._model, self.scene)
         self.restore(row)
         arm = self.env.robots[0].part_controllers["right"]
         arm.update_initial_joints(self.env.sim.data.qpos[arm.qpos_index])
@@ -53,12 +54,14 @@ class StockEnv(StateEnv):
         gripper.format_action(action[len(action) - gripper.dof :])
 
     def move(self, action: Vector) -> None:
-        self.env.step(action)
+        with patch.object(self.env, "reward", lambda action: 0.0):  # Wipe pays for a mark once, and `read` must get it
+            self.env.step(action)
         self.env.sim.forward()  # robosuite leaves positions one substep behind the state
 
     def read(self) -> Reading:
+        dense = float(self.env.reward(np.zeros(self.env.action_dim)))  # first, since Wipe's wipes the marks
         observation = np.concatenate([*named_observation(self.env).values()], dtype=np.float32)
-        return Reading(observation, float(self.env.reward(None)), bool(self.env._check_success()))
+        return Reading(observation, dense, bool(self.env._check_success()))
 
     def state(self) -> Vector:
         return self.env.sim.get_state().flatten()
