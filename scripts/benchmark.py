@@ -1,13 +1,12 @@
 """Speeds, each beside its plain counterpart in the same run. Use an idle machine.
 
-python scripts/benchmark.py                   # env, training, d3rlpy, evaluation, slider and load
+python scripts/benchmark.py                   # env, training, d3rlpy, evaluation and load
 python scripts/benchmark.py env training      # some of them
 python scripts/benchmark.py run               # a whole run of the paper's large model, meant for a GPU
 """
 
 import argparse
 import os
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ import loky
 import mujoco
 import numpy as np
 import torch
+from benchmark_readers import measured
 from eager import our_optimiser, seconds, step_times
 
 import dtkit as dt
@@ -136,20 +136,9 @@ def evaluation() -> None:
         evaluation_of(task)
 
 
-def slider() -> None:
-    policy = dt.train(data_of("lift"))
-    control = dt.slider(policy).slider
-    targets = np.linspace(control.min, control.max, 12).round()
-    new, seen = ([seconds(lambda t=t: setattr(control, "value", t)) for t in targets] for _ in range(2))
-    print(f"slider: a new position {statistics.median(new):.2f} s (worst {max(new):.2f}), a seen one {max(seen):.3f} s")
-
-
 def _one_load(path: Path) -> str:
-    def peak() -> float:  # getrusage would count the parent's too
-        return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
-
-    before = peak()
-    return f"{seconds(lambda: dt.load(path)):.2f} s and {peak() - before:.2f} GB"
+    load = dt.load  # its imports are left out
+    return measured(load, path)
 
 
 def load() -> None:
@@ -172,7 +161,7 @@ def run() -> None:
 
 if __name__ == "__main__":
     parts = {"env": env, "training": training_steps, "d3rlpy": d3rlpy, "evaluation": evaluation}
-    parts |= {"slider": slider, "load": load}
+    parts |= {"load": load}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), metavar="part", help=", ".join([*parts, "run"]))
     chosen = parser.parse_args().parts

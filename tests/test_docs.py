@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,11 +26,13 @@ for released in ROOT.glob("tests/stored/*/manual.md"):  # with a heading for eac
 @pytest.mark.parametrize("page", [page for page in MANUAL if blocks(MANUAL[page], "python")])
 def test_examples_run_at_a_tiny_size(page, lift, tmp_path, monkeypatch):
     def briefly(data, config=None, *args, **options):
-        return train(data, replace(config or dt.Config(), steps=3), *args, **options)
+        steps = 3 + (config is not None and config.steps == 6000)  # one example goes further
+        return train(data, replace(config or dt.Config(), steps=steps), *args, **options)
 
     train, load = dt.train, dt.load
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dt, "train", briefly)
+    monkeypatch.setattr(dt, "improve", partial(dt.improve, updates=1, episodes=2))
     monkeypatch.setattr(dt, "load", lambda source, **options: load(source, **options | {"scale": 0.006}))
     monkeypatch.setattr("dtkit.tasks.arms.arm.Arm.horizon", 3)
     monkeypatch.setattr("dtkit.training.horizon_of", lambda data: 3)

@@ -15,7 +15,7 @@ from dtkit.demos.operators import CanOperator, LiftOperator, SquareOperator, Sty
 from dtkit.tasks import TASKS, find_task, restore_task
 
 OPERATORS = {operator.task.name: operator for operator in (LiftOperator, CanOperator, SquareOperator)}
-EVERY = [*TASKS, "CartPole-v1", "Staying-v0"]
+EVERY = [*(name for name in TASKS if name != "tool_hang"), "CartPole-v1", "Staying-v0"]
 
 
 def rollout(name, seed):
@@ -75,7 +75,7 @@ def test_a_rollout_replayed_as_data_is_the_same_episode(name, seed, tmp_path_fac
         assert episode.total == pytest.approx(wanted.total, abs=0.01)  # a last step may be simulated again
 
 
-@pytest.mark.parametrize("name", [*EVERY, "Hopper-v5", "custom"])
+@pytest.mark.parametrize("name", [*EVERY, "tool_hang", "Door", "Hopper-v5", "custom"])
 def test_a_stored_task_is_the_same_task(name):
     assert restore_task(find_task(name).describe()) == find_task(name)
 

@@ -157,7 +157,7 @@ def test_an_interrupted_run_is_usable_and_resumes_to_the_same_weights(toy, tmp_p
         if policy.step == 7:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_CHECKPOINTS", -1)
+    monkeypatch.setattr("dtkit.fitting.SECONDS_BETWEEN_CHECKPOINTS", -1)
     config = small(dropout=0.1, context=2)
     with pytest.raises(KeyboardInterrupt):
         dt.train(toy, config, tmp_path / "broken", on_log=interrupt, device="cpu")

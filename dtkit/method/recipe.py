@@ -57,7 +57,7 @@ def settle(config: Config, episodes: Sequence[Episode], shape: Shape) -> Config:
         "condition": "advantage" if shape.ends_at_goal else "pace",
         "time_warp": bool(smooth and shape.ends_at_goal and sooner_is_better(best)),
         # Sampling breaks a stall. Its errors add up where actions are rates, but not where they are goals.
-        "temperature": 1 if shape.planar else 0,
+        "temperature": 1 if shape.tracked and None not in shape.tracked else 0,
     }
     if shape.cameras:
         values["batch"] = CAMERA_BATCH
