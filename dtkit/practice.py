@@ -41,6 +41,8 @@ TARGET = 85  # the percentile of the favoured episodes' returns that becomes the
 EARLY = 0.3  # the share of a round's batches that its correction has since outgrown
 PATIENCE = 1.5  # times a typical success's length: an attempt that takes longer has failed
 
+MEASURES = ("return", "success", "score")
+
 Actions = Shaped[np.ndarray, "step ..."]
 Row = dict[str, Any]  # what `Result.row` gives
 
@@ -57,7 +59,12 @@ class Plan:
 
 def is_no_worse(row: Row, given: Row) -> bool:
     """By return, and by success and score where the task has them: speed must not be bought with failures."""
-    return not any(row[name] < given[name] for name in ("return", "success", "score") if name in row)
+    return not any(row[name] < given[name] for name in MEASURES if name in row)
+
+
+def _pooled(first: Row, second: Row) -> Row:
+    """Near its ceiling, success on one set of starts is too coarse to tell two policies apart."""
+    return {name: (first[name] + second[name]) / 2 for name in MEASURES if name in first}
 
 
 def _compare(policy: Policy, plan: Plan, starts: int, workers: int | None) -> Row:
@@ -147,7 +154,7 @@ def _read_state(run: Path, identity: dict[str, Any]) -> dict[str, Any]:
         state = json.loads((run / STATE).read_bytes())
         if state["format"] > FORMAT:
             raise DtkitError(f"{run} has format {state['format']}, and this dtkit reads {FORMAT}. Upgrade dtkit.")
-        changed = [name for name, value in identity.items() if state["identity"][name] != value]
+        changed = [name for name, value in identity.items() if state["identity"].get(name) != value]
     except (ValueError, KeyError, TypeError) as error:
         raise DtkitError(f"{run / STATE} is damaged ({error!r}). Restore it, or choose another folder.") from error
     if changed:
@@ -211,6 +218,7 @@ def improve(
     data = Dataset(data if data.rule == policy.rule else relabel(data, policy.rule), policy.spec, policy.rule)
     weights = run_folder.weights_hash(policy.model.state_dict())
     identity = {"policy": weights, "data": data.fingerprint, **vars(plan)}
+    identity |= {"environment": policy.spec.edition} if policy.spec.edition else {}
     run = cache_folder() / "runs" / digest([identity, versions()]) if run is None else Path(run).expanduser()
 
     with sole_writer(run), _saying_where(state := _read_state(run, identity), rounds, run):
@@ -237,8 +245,10 @@ def _practise(
     if (run / EPISODES).exists():
         practised = relabel(formats.read(run / EPISODES, None), given.rule)
         practised = Dataset(practised, given.spec, given.rule)
-    steps = math.ceil(TRAINING_SHARE * given.config.steps)
-    config = replace(given.config, steps=steps, learning_rate=given.config.learning_rate / 2, target_percentile=TARGET)
+    config = given.config
+    if not run_folder.read_json(given.run).get("practice", {}).get("round"):  # or else it is a round's already
+        steps = math.ceil(TRAINING_SHARE * config.steps)
+        config = replace(config, steps=steps, learning_rate=config.learning_rate / 2, target_percentile=TARGET)
     policies = [given]
     for number in range(1, rounds + 1):
         if number < len(rows):
@@ -262,7 +272,9 @@ def _practise(
     if best:  # the best of several is flattered by its starts, so it must win on others too
         before, after = (_compare(policies[number], plan, 1, workers) for number in (0, best))
         spent += before["simulator_steps"] + after["simulator_steps"]
-        best *= is_no_worse(after, before)
+        best *= after["return"] >= before["return"] and is_no_worse(
+            _pooled(after, rows[best]), _pooled(before, rows[0])
+        )
     write_text(run / ROUNDS, table.assign(kept=table["round"] == best).to_csv(index=False))
     about = {"round": best, "simulator_steps": spent, "seconds": time.monotonic() - began, "data": data.fingerprint}
     _publish(policies[best], run, about)

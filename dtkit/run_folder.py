@@ -32,8 +32,7 @@ Weights = dict[str, Tensor]
 
 RECORD, CHECKPOINT, METRICS = "run.json", "checkpoint.safetensors", "metrics.csv"
 BEST, FINISHED, SCORES = "best.safetensors", "step-{}.safetensors", "scores.json"
-# A run from before one of these was made as if it had this value.
-LATER_SETTINGS = {name: getattr(Config(), name) for name in ("use_offsets", "encoder", "freeze_encoder")}
+LATER_SETTINGS = ("use_offsets", "encoder", "freeze_encoder")  # they have no effect on a run from before them
 
 
 class Record(pydantic.BaseModel):
@@ -76,9 +75,9 @@ def check_identity(run: Path, identity: dict[str, Any]) -> None:
     if not (run / RECORD).exists():
         return
     stored = read_json(run)
-    stored |= LATER_SETTINGS | stored["config"]
+    stored |= stored["config"]
     wanted = json.loads(json.dumps(identity))
-    wanted |= wanted.pop("config")
+    wanted |= {key: now for key, now in wanted.pop("config").items() if key in stored or key not in LATER_SETTINGS}
     changes = [f"{key} was {stored.get(key)}, now {now}" for key, now in wanted.items() if stored.get(key) != now]
     if changes:
         raise DtkitError(f"{run} holds a different run ({'; '.join(changes)}). Choose another folder.")

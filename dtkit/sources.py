@@ -14,6 +14,7 @@ from dtkit.formats import downloads, lerobot
 from dtkit.formats.cache import Cache
 from dtkit.formats.robomimic import source_of
 from dtkit.tasks import TaskLike, find_task
+from dtkit.tasks.function import Function
 from dtkit.tasks.task import Task
 
 NAMES = (*demos.GENERATED, *downloads.NAMES)
@@ -39,7 +40,7 @@ def _read(path: Path, task: Task | None, keys: Sequence[str] | None, cache: Cach
     read = partial(formats.read, path, task, keys)
     if path.is_dir() or formats.minari.matches(path):  # the cache goes by the bytes of one file
         return read()
-    if task and task.edition:  # and it cannot hold a function
+    if isinstance(task, Function):  # and it cannot hold a function
         return read()
     return cache.get(path, [source_of(path), task and task.describe(), keys], read)
 

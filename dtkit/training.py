@@ -140,6 +140,8 @@ def train(
         config = replace(config, squash=first.config.squash)  # it sets what the weights' outputs mean
         shape = shape.following(first.shape)
     config = recipe.settle(config or Config(), data, shape)
+    if run is not None and (Path(run).expanduser() / run_folder.RECORD).exists():
+        shape = _as_begun(shape, Path(run).expanduser())
 
     with seeded(place, config.seed):
         network = DecisionTransformer(config, shape, model)
@@ -179,6 +181,8 @@ def train(
         if finished == config.steps:  # it is only read, so its folder may be read-only
             fitting.restore(policy)
         else:
+            if "monitoring" in identity:
+                data.spec.make_env().close()  # what keeps it from being built shows now, and not a fifth of the way in
             if network.encoder:  # a frozen trunk needs its weights before the data is prepared
                 _load_trunks(network.encoder, policy.run, first_weights)
             training, held_out = prepare(data, network, place, favour)
@@ -192,6 +196,18 @@ def train(
     stored = run_folder.read_record(policy.run)
     network.eval()
     return replace(policy, default_target=stored.default_target, horizon=stored.horizon)
+
+
+def _as_begun(shape: Shape, run: Path) -> Shape:
+    """A run's weights know the facts that were measured when it began, which a later dtkit may measure otherwise."""
+    if "shape" not in run_folder.read_json(run):  # another trainer's run, which is refused later
+        return shape
+    stored = run_folder.read_record(run).shape
+    return (
+        shape.following(stored)
+        if (stored.observations, stored.actions) == (shape.observations, shape.actions)
+        else shape
+    )
 
 
 def _weights_of(init: object, run: Path) -> Weights:

@@ -90,7 +90,7 @@ def test_windows_and_chunks_stay_inside_their_episode(lengths, context, chunk):
     marks = [np.full((length, 1), index + 1.0) for index, length in enumerate(lengths)]
     data = dt.Dataset.from_arrays(marks, marks, [np.ones(length) for length in lengths])
     steps = Buffer(data, np.ones(len(data)), 0, CPU)
-    window, actions, mask, _ = steps.batch(steps.sample(64), context, chunk)
+    window, actions, mask, *_ = steps.batch(steps.sample(64), context, chunk)
     mark = window.observation[:, :1]
     assert (window.observation == mark).all() and (actions == mark[..., None]).all()
     assert torch.equal(window.previous, mark * (window.time > 0)[..., None])

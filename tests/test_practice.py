@@ -11,7 +11,6 @@ from helpers import small, snapshot
 
 import dtkit as dt
 from dtkit import practice
-from dtkit.rollouts import PURPOSES, episode_seeds
 
 improve = partial(dt.improve, updates=5, episodes=12, workers=1)
 
@@ -72,6 +71,10 @@ def test_a_stopped_practice_ends_as_an_unbroken_one(policy, data, better, tmp_pa
         improve(policy, data[:9], 2, tmp_path)
     assert snapshot(tmp_path) == before
 
+    monkeypatch.setattr(reach.Reach, "step", lambda env, action: (env.observe(), 0.0, True, False, {}))
+    with pytest.raises(dt.DtkitError, match="another environment"):
+        improve(dt.load_policy(policy.run, task=reach.make), data, 2, tmp_path)
+
 
 def test_a_round_that_does_harm_is_not_handed_back(policy, data, tmp_path, monkeypatch):
     def backwards(practised, *given):
@@ -102,8 +105,3 @@ def test_data_with_no_simulator_and_a_folder_of_other_files_are_refused(toy, pol
         dt.improve(dt.train(toy, small()), toy)
     with pytest.raises(dt.DtkitError, match="did not write"):
         dt.improve(policy, data, run=policy.run)
-
-
-def test_no_two_purposes_share_a_start():
-    firsts = [episode_seeds(purpose, seed, 1)[0] for purpose in PURPOSES for seed in range(3)]
-    assert np.diff(sorted(firsts)).min() >= 2**31

@@ -15,6 +15,7 @@ import dtkit as dt
 RECORD = """
 import sys, warnings, gymnasium, minari, reach, numpy as np
 from minari.data_collector import EpisodeBuffer
+from gymnasium.vector.utils import concatenate, create_empty_array
 warnings.simplefilter("ignore")
 gymnasium.register("Seen-v0", "reach:Reach", max_episode_steps=6, kwargs={"camera": True})
 stacked = gymnasium.wrappers.FrameStackObservation(gymnasium.make("Pendulum-v1", max_episode_steps=6), 2)
@@ -26,8 +27,8 @@ for kind in sys.argv[1:]:
         for seed in range(2):
             start, actions = env.reset(seed=seed)[0], [env.action_space.high] * 6
             views, rewards, *ends, _ = map(list, zip(*map(env.step, actions)))
-            views = [start, *views]
-            views = {key: np.array([each[key] for each in views]) for key in start} if env is seen else np.array(views)
+            space = env.observation_space
+            views = concatenate(space, [start, *views], create_empty_array(space, 7))
             arrays = dict(observations=views, actions=np.array(actions), rewards=rewards)
             buffers.append(EpisodeBuffer(**arrays, terminations=ends[0], truncations=ends[1]))
         minari.create_dataset_from_buffers(f"{kind}/{name}-v0", buffers, env, other, data_format=kind)
@@ -84,6 +85,8 @@ def test_a_lerobot_dataset_that_is_not_whole_or_points_outside_is_refused(tmp_pa
     folder = write_lerobot(tmp_path / "robot", "v2.1")
     with pytest.raises(dt.DtkitError, match=r"Choose from: observation\.state, observation\.images\.top"):
         dt.load(folder, keys="top")
+    with pytest.raises(dt.DtkitError, match="has no rewards"):
+        dt.load(folder, task="Pendulum-v1")
     next(folder.rglob("episode_000001.parquet")).unlink()
     with pytest.raises(dt.DtkitError, match="episode_000001"):
         dt.load(folder)

@@ -181,7 +181,7 @@ DAMAGE = {
         lambda file: [demo["actions"].write_direct(-demo["actions"][()]) for demo in file["data"].values()]
     ),
     "0.1 s apart": put(STATES, lambda old: old * np.r_[2, np.ones(31)]),
-    "Door is not supported": stating("Door"),
+    "TwoArmLift is not supported": stating("TwoArmLift"),
     "Dalek": stating("Lift", robots="Dalek"),
     "not a JSON object": edit(lambda file: file["data"].attrs.update(env_args="{")),
 }
@@ -210,3 +210,11 @@ def test_another_robot_is_never_taken_for_the_panda(path):
     write_demos(path, [record("Lift", steps=2, robots="Sawyer")])
     with pytest.raises(dt.DtkitError, match="sawyer"):
         dt.load(path, task="lift")
+
+
+@pytest.mark.slow
+def test_tool_hang_trains_and_rolls_out_at_its_own_horizon(tmp_path):
+    data = dt.load(write_demos(tmp_path / "tool_hang.hdf5", [record("ToolHang", steps=3)], "ToolHang"))
+    policy = dt.train(data, dt.Config(steps=2, width=16))
+    assert (policy.task, policy.horizon, policy.rule) == ("tool_hang", 700, dt.SuccessBonus(1000))
+    assert len(dt.evaluate(policy, episodes=1, horizon=2).episodes[0]) == 2

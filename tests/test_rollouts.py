@@ -50,7 +50,7 @@ def test_a_users_own_loop_matches_evaluate(lift_policy):
         observation, reward, *_ = env.step(action)
 
 
-@given(st.lists(st.tuples(st.sampled_from(PURPOSES), st.integers(0, 50)), min_size=2, unique=True))
+@given(st.lists(st.tuples(st.sampled_from(list(PURPOSES)), st.integers(0, 50)), min_size=2, unique=True))
 def test_purposes_and_seeds_never_share_a_start(uses):
     seeds = [seed for use in uses for seed in episode_seeds(*use, 200)]
     assert len(set(seeds)) == len(seeds)

@@ -103,3 +103,21 @@ def test_onnx_acts_as_the_policy_does(kind, lift, data, tmp_path):
         ((actions,),) = session.run(None, {name: value[None] for name, value in inputs.items()})
         taken = episode.actions[step : step + config.execute]
         np.testing.assert_allclose(actions[: len(taken)], taken, atol=1e-3)
+
+
+def test_a_run_from_before_a_setting_acts_and_loads_as_it_did(tmp_path):
+    places = np.random.default_rng(0).normal(size=(6, 1, 2)) + np.linspace(0, 0.1, 20)[:, None]
+    data = dt.Dataset.from_arrays(list(places), list(places + 0.01))
+    first = dt.train(data, small(use_offsets=False), tmp_path)
+    stored = json.loads((tmp_path / "run.json").read_text())
+    assert stored["shape"].pop("tracked") == [0, 1] and stored["config"].pop("use_offsets") is False
+    (tmp_path / "run.json").write_text(json.dumps(stored))
+    actions = []
+    for policy in (
+        first,
+        dt.load_policy(tmp_path),
+        *(dt.train(data, small(use_offsets=each), tmp_path) for each in (True, False)),
+    ):
+        policy.reset(temperature=0)
+        actions.append(policy.act([1, 1]).tolist())
+    assert actions == actions[:1] * 4

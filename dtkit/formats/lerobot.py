@@ -148,6 +148,14 @@ def _episode(store: Store, listing: Listing, task: Task) -> Episode:
     return episode if REWARD in parts else arrays.paid_on_success(episode)
 
 
+def _arranged(episode: Episode, own: Task, task: Task) -> Episode:
+    """Several parts are matched to the task's by name."""
+    if len(own.columns) == 1 or not task.layout:
+        return episode
+    parts = {key.removeprefix("observation."): episode.observations[:, at] for key, at in own.columns.items()}
+    return replace(episode, observations=arrays.flatten(parts, task, episode.source))
+
+
 def read_from(fetch: Fetch, name: str, task: Task | None, keys: Sequence[str] | None) -> Dataset:
     try:
         store = Store(fetch, name)
@@ -167,7 +175,9 @@ def read_from(fetch: Fetch, name: str, task: Task | None, keys: Sequence[str] | 
         return Dataset(episodes, own)
     if own.cameras:
         raise DtkitError(f"The cameras of {name} are not those of {task}. Leave task= out, or those keys.")
-    return Dataset(*task.adopt(episodes, name))
+    if not store.features.keys() & {REWARD, SUCCESS}:
+        raise DtkitError(f"{name} has no rewards, so rollouts in {task} could not be paid alike. Leave task= out.")
+    return Dataset(*task.adopt([_arranged(episode, own, task) for episode in episodes], name))
 
 
 def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:

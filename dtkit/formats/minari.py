@@ -19,6 +19,7 @@ from dtkit.errors import DtkitError, check_choice
 from dtkit.files import digest
 from dtkit.pictures import is_picture
 from dtkit.tasks import family, find_task, task_for
+from dtkit.tasks.function import Function
 from dtkit.tasks.gym import PIXELS, WRAPPERS, Gym
 from dtkit.tasks.task import FLAT, Task
 
@@ -68,7 +69,7 @@ def _task(stated: Task, given: Task | None, folder: Path) -> Task:
     """The data's own version of the environment stands, even if task= names the family. A function replaces it."""
     if given is None or (given.env and family(given.env) == family(stated.env)):
         return stated
-    if stated.engines and given.engines and not given.edition:
+    if stated.engines and given.engines and not isinstance(given, Function):
         raise DtkitError(f"{folder} holds {stated}, not {given}. Leave task= out.")
     return given
 

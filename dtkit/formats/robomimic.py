@@ -19,6 +19,7 @@ from dtkit.progress import progress_bar
 from dtkit.sim.env import StateEnv
 from dtkit.tasks import env_args
 from dtkit.tasks.arms.arm import OBSERVATION_KEYS, Arm
+from dtkit.tasks.function import Function
 from dtkit.tasks.task import Task
 
 KINDS = {"ph": "proficient", "mh": "multi-operator", "mg": "machine"}
@@ -68,7 +69,7 @@ def _stated(data: h5py.Group) -> tuple[str, dict[str, Any]] | None:
 
 
 def _task(data: h5py.Group, first: h5py.Group, given: Task | None) -> Task:
-    if given and not isinstance(given, Arm) and (not given.engines or given.edition):
+    if given and not isinstance(given, Arm) and (not given.engines or isinstance(given, Function)):
         return given
     stated = _stated(data)
     try:
@@ -182,7 +183,7 @@ def _success_reward(data: h5py.Group, task: Task, rewards: np.ndarray) -> float 
 def _from_observations(data: h5py.Group, labels: Labels, task: Task, wanted: Sequence[str] | None) -> Dataset:
     first = data[next(iter(labels))]
     keys, cameras = _observation_keys(first), []
-    wanted = task.keys if task.edition else wanted
+    wanted = task.keys if isinstance(task, Function) else wanted
     if wanted and not set(wanted) <= set(keys):
         for key in wanted:
             check_choice(f"key for {data.file.filename}", key, first["obs"])
@@ -215,7 +216,7 @@ def _from_observations(data: h5py.Group, labels: Labels, task: Task, wanted: Seq
             make_episode(where, observations, actions, rewards[name], success, terminated=terminated, **labels[name])
         )
 
-    if task.edition:  # a user's function
+    if isinstance(task, Function):  # a user's function
         arranged = (replace(each, observations=task.arranged(offline, each.observations, None)) for each in episodes)
         return Dataset(*task.adopt(list(arranged), data.file.filename))
     if not isinstance(task, Arm) or keys != list(OBSERVATION_KEYS) or cameras:

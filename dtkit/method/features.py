@@ -58,7 +58,7 @@ class Ranks(nn.Module):
         self.cdf.copy_((cdf - 0.5) * 12**0.5)  # a uniform's deviation becomes 1
 
     def forward(self, values: Float[Tensor, "*steps size"]) -> Float[Tensor, "*steps size"]:
-        place = ((values.flatten(0, -2) / self.LIMIT + 1) * self.BINS / 2).clamp(0, self.BINS - 0.001)
+        place = ((values.flatten(0, -2) / self.LIMIT + 1) * self.BINS / 2).clamp(0.0, self.BINS - 0.001)
         below = self.cdf.gather(0, place.long())
         above = self.cdf.gather(0, place.long() + 1)
         return below.lerp(above, place.frac()).view_as(values)

@@ -121,7 +121,8 @@ class Mixture(nn.Module):
         log_weight, mean, log_deviation = self(hidden)
         mode = (log_weight + temperature * _gumbel(noise[..., : self.modes])).argmax(-1)
         each = mean + temperature * log_deviation.exp() * noise[..., self.modes :].unflatten(-1, (1, *self.size))
-        chosen = each.take_along_dim(mode[..., None, None, None], -3).squeeze(-3)
+        is_chosen = mode[..., None] == torch.arange(self.modes, device=mode.device)
+        chosen = (each * is_chosen[..., None, None]).sum(-3)
         return chosen.tanh() if self.squash else chosen
 
     def act(self, hidden: Hidden) -> Chunks:

@@ -55,7 +55,7 @@ def real_steps(window: Steps) -> Bool[Tensor, "batch context"]:
 def last_step(values: Tensor, window: Steps) -> Tensor:
     """Of values shaped (batch, context, ...), those of each window's last real step, shaped (batch, 1, ...)."""
     last = window.time[:, -1] - window.time[:, 0]
-    return values[torch.arange(len(last), device=last.device), last][:, None]
+    return values[torch.arange(last.shape[0], device=last.device), last][:, None]  # len() would fix ONNX's batch
 
 
 def action_vectors(actions: np.ndarray, choices: int) -> Float[np.ndarray, "step action"]:

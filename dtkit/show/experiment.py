@@ -186,5 +186,9 @@ class Experiment:
 
     def baselines(self, *presets: str) -> list[Policy]:
         """The policy's config with each preset's changes, trained at once."""
+        if "practice" in read_json(self.policy.run):
+            raise DtkitError(
+                f"{self.policy.run} has practised, so no offline baseline has its budget. See notebook 07."
+            )
         configs = [replace(self.policy.config, **PRESETS[name]) for name in presets]
         return train_each(self.data, configs, self.device)

@@ -55,6 +55,8 @@ def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
     config = settle(config, data)
     with seeded(CPU, config.seed):
         model = DecisionTransformer(config, shape_of(data))
+    if model.encoder:
+        model.encoder.fetch()
     prepare(data, model, CPU)
     return model
 

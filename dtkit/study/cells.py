@@ -10,6 +10,7 @@ import torch
 
 from dtkit import run_folder
 from dtkit.data.dataset import Dataset, with_reward
+from dtkit.errors import DtkitError
 from dtkit.evaluation import Result, evaluate, sweep
 from dtkit.files import digest, write_text
 from dtkit.machine import describe_machine, versions
@@ -29,6 +30,10 @@ def cell_data(cell: Cell) -> Dataset:
 
 def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
     if cell.robomimic:
+        if data.spec.cameras:
+            raise DtkitError(
+                f"{cell.method}: bc-rnn has no encoder here, so it cannot see {data.spec.cameras[0]}. Give it other `keys`."
+            )
         identity = bc_rnn.identity(data, cell.config)
     else:
         monitoring = monitoring_of(cell.evaluations, cell.curve_episodes, cell.horizon)

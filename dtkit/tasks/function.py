@@ -13,7 +13,6 @@ from jaxtyping import Int
 
 from dtkit.episodes import Episode
 from dtkit.errors import DtkitError
-from dtkit.method.own import fingerprint
 from dtkit.rewards import name_of
 from dtkit.tasks.gym import Gym, GymEnv
 from dtkit.tasks.task import Layout, Task, View
@@ -86,6 +85,8 @@ class Function(Gym):
 
     @cached_property
     def edition(self) -> str:  # type: ignore[override]
+        from dtkit.method.own import fingerprint  # with torch, which the workers that step it need not import
+
         return fingerprint([self.make])
 
     def original(self, horizon: int, **options: Any) -> gymnasium.Env:

@@ -90,6 +90,15 @@ class Gym(Task):
     def registered(self) -> EnvSpec | None:
         return gymnasium.registry.get(self.env)
 
+    @cached_property
+    def edition(self) -> str:  # type: ignore[override]
+        if self.registered is None or str(self.registered.entry_point).startswith("gymnasium."):
+            return ""
+        from dtkit.method.own import fingerprint  # with torch, which the workers that step it need not import
+
+        with self.whole.make_env() as env:
+            return fingerprint([type(env.core), self.registered.kwargs])
+
     @property
     def has_cameras(self) -> bool:
         """Without any, pictures are numbers like the rest."""
