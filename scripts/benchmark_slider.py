@@ -37,11 +37,12 @@ WAIT = """([root, place, event]) => new Promise(resolve => {
     const [input, video] = [root.querySelector("input"), root.querySelector("video")];
     const send = kind => input.dispatchEvent(new Event(kind));
     const began = performance.now();
+    setTimeout(() => resolve(Infinity), 10000);
     input.value = place;
     send("input");
     if (event == "change") send("change");
     const shown = () => root.querySelector(".dt-waiting") ? video.addEventListener("loadeddata", shown, {once: true})
-        : video.requestVideoFrameCallback(() => resolve(performance.now() - began));
+        : requestAnimationFrame(() => resolve(performance.now() - began));
     video.addEventListener("loadeddata", shown, {once: true});
 })"""
 
@@ -56,6 +57,10 @@ def record(page: Any, slider: Any, path: str) -> None:
             page.wait_for_timeout(80)
             durations.append(1000 * (time.monotonic() - last))
             last = time.monotonic()
+    palette = frames[len(frames) // 2].quantize(
+        48, Image.Quantize.FASTOCTREE
+    )  # one for all, so that frames differ little
+    frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0, optimize=True)
 
 

@@ -21,6 +21,7 @@ from dtkit.show.palette import GREY, colours
 PLOTLY = "application/vnd.plotly.v1+json"
 CLEAR = "rgba(0,0,0,0)"
 RULED = {"gridcolor": "rgba(128,128,128,0.25)", "zerolinecolor": "rgba(128,128,128,0.5)", "automargin": True}
+RULED |= {"title": {"standoff": 6}}
 THEME = {
     "paper_bgcolor": CLEAR,
     "plot_bgcolor": CLEAR,
@@ -65,7 +66,7 @@ def plain(text: object) -> str:
 def panels(*axes: tuple[str, str], height: int = 230) -> Figure:
     """One panel for each pair of x and y titles, stacked, so that they stay readable on a phone."""
     figure = Figure(layout={"template": {"layout": THEME}, "height": 110 + height * len(axes)})
-    make_subplots(len(axes), 1, vertical_spacing=min(0.3, 70 / height) / len(axes), figure=figure)
+    make_subplots(len(axes), 1, vertical_spacing=min(0.45, 75 / height) / len(axes), figure=figure)
     for row, (x, y) in enumerate(axes, 1):
         figure.update_xaxes(title_text=plain(x), row=row)
         figure.update_yaxes(title_text=plain(y), row=row)

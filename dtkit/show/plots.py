@@ -41,12 +41,12 @@ def hand_paths(data: Dataset, each: int = 8) -> Figure | HTML:
     if hand is None:
         return markup.note("This data has no hand to follow.")
     figure = panels(("Across (m)", "From above: forward (m)"), ("Across (m)", "From the side: height (m)"), height=280)
-    for quality, colour in colours(episode.quality for episode in data).items():
+    for quality, colour in reversed(colours(episode.quality for episode in data).items()):  # the first on top
         paths = [episode.observations[:, hand] for episode in data.filter(quality=quality)[:each]]
         x, y, z = (apart([path[:, axis] for path in paths]) for axis in range(3))
         for row, up in enumerate((x, z), 1):
             figure.add_scatter(x=y, y=up, mode="lines", line_width=1.3, **series(quality, colour, row))
-    return figure
+    return figure.update_layout(legend_traceorder="reversed")
 
 
 def curves(policy: Policy) -> Figure:

@@ -91,7 +91,8 @@ def findings(
         about = about.recorded if result is None and policy is None else about.data
     if isinstance(about, Dataset):
         record["data"] = _describe(about)
-        record["subject"] = " on ".join(filter(None, [about.task.capitalize(), record["data"]["Sources"]]))
+        subject = ", learned from ".join(filter(None, [about.task, record["data"]["Sources"]]))
+        record["subject"] = subject[:1].upper() + subject[1:]
         if result is not None:
             lead = lead or _in_plain_words(about, result)
     elif about:

@@ -39,7 +39,7 @@ class Track(NamedTuple):
             gap = max(next(power * each for each in (1, 2, 5, 10) if power * each >= least), 10.0**-self.digits)
             for value in gap * np.arange(math.ceil(low / gap), math.floor(high / gap) + 1):
                 place = float(self.place_of(value))
-                if all(abs(place - other) > 0.9 * TICK_GAP for other in ticks):
+                if place < 0.98 and all(abs(place - other) > 0.9 * TICK_GAP for other in ticks):
                     ticks[place] = f"{value + 0.0:.10g}"
         return sorted(ticks.items())
 

@@ -31,9 +31,7 @@ def cell_data(cell: Cell) -> Dataset:
 def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
     if cell.robomimic:
         if data.spec.cameras:
-            raise DtkitError(
-                f"{cell.method}: bc-rnn has no encoder here, so it cannot see {data.spec.cameras[0]}. Give it other `keys`."
-            )
+            raise DtkitError(f"{cell.method}: bc-rnn has no encoder for a camera. Give it other `keys`.")
         identity = bc_rnn.identity(data, cell.config)
     else:
         monitoring = monitoring_of(cell.evaluations, cell.curve_episodes, cell.horizon)

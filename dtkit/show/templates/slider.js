@@ -46,7 +46,7 @@ class Pane {
   constructor() {
     this.video = element("video", { muted: true, playsInline: true });
     this.about = element("div", { className: "dt-about" });
-    this.root = element("div", { className: "dt-pane" }, this.video, this.about);
+    this.root = element("div", { className: "dt-pane", hidden: true }, this.video, this.about);
   }
 
   /** Returns whether the card is another than before. */
@@ -208,7 +208,7 @@ class Slider {
     const shown = wanted.map(([kind, value]) => this.nearest(kind, value));
     const isExact = wanted.map(([, value], pane) => shown[pane]?.value === value);
     if (this.panes.map((pane, index) => pane.show(shown[index])).some(Boolean)) this.play();
-    this.panes.forEach((pane, index) => pane.root.classList.toggle("dt-waiting", Boolean(this.ask) && !this.dragged && !isExact[index]));
+    this.panes.forEach((pane, index) => pane.root.classList.toggle("dt-waiting", Boolean(this.ask) && !this.dragged && isExact[index] === false));
     this.status.textContent = this.describeWait(wanted.find((_, pane) => !isExact[pane]));
 
     this.ranges.forEach((input, pane) => {
