@@ -62,7 +62,7 @@ def test_training_says_where_it_stopped_and_survives_a_reload_in_the_dark(page, 
     assert len(error.inner_text().strip().splitlines()) == 1
 
     reload(page)
-    figure = page.locator(".jp-OutputArea-output[data-mime-type*=plotly]")
+    figure = page.locator(".jp-OutputArea-output", has=page.locator("img:visible, .main-svg:visible"))
     figure.wait_for()
     assert "model not found" not in page.inner_text("body") and page.locator(".jupyter-widgets").count() == 0
     command(page, "apputils:change-theme", theme="JupyterLab Dark")

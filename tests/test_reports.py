@@ -70,7 +70,7 @@ def test_the_first_five_notebooks_run_into_one_quiet_private_file(folder, lift, 
 def test_the_practice_and_camera_notebooks_run(folder, lift):
     assert main(["report", "07", "08", "-p", "budget", "tiny", "-p", "rounds", "1"]) == 0
     html = (folder / "reports" / "report.html").read_text()
-    assert "round 1" in html and html.count('alt="agentview_image') == 10
+    assert "round 1" in html and html.count('alt="agentview_image') == 10 and html.count('class="headline"') == 2
 
 
 def headlines(path):

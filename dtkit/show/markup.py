@@ -32,7 +32,7 @@ def note(text: str) -> HTML:
     return styled(part("note", text=text))
 
 
-def video(data: Dataset, episodes: int | Sequence[int] = 0, **options: Any) -> HTML:
+def watch(data: Dataset, episodes: int | Sequence[int] = 0, **options: Any) -> HTML:
     """A clip, or the reason why there is none: a report without video is still a report."""
     try:
         return HTML(clip(data, episodes, max_frames=2 * data.spec.clip_frames, **options)._repr_html_())

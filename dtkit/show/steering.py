@@ -76,5 +76,5 @@ def side_by_side(policy: Policy, targets: Sequence[float], *, seed: int = 0, hor
         label.capitalize(): target - np.append(0, episode.rewards.cumsum())
         for label, target, episode in zip(labels, targets, rollouts, strict=True)
     }
-    display(markup.video(rollouts, range(len(rollouts)), labels=labels), lines(left, "Step", "Return left to earn"))
+    display(markup.watch(rollouts, range(len(rollouts)), labels=labels), lines(left, "Step", "Return left to earn"))
     return rollouts

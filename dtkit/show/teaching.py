@@ -154,7 +154,7 @@ def failures(results: Mapping[str, Result]) -> pd.DataFrame:
     counts.insert(0, "Episodes", [len(result.episodes) for result in results.values()])
     display(markup.table(counts.rename_axis("Failures by stage")))
     labels = list(examples)[:CLIPS]
-    clips = [markup.video(Dataset([examples[label]], first.spec), labels=[label]).data for label in labels]
+    clips = [markup.watch(Dataset([examples[label]], first.spec), labels=[label]).data for label in labels]
     if clips:
         display(HTML(" ".join(dict.fromkeys(clips))))  # a note that there is no video stands once
     return counts
