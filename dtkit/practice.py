@@ -5,28 +5,23 @@ import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from jaxtyping import Shaped
-from tqdm import tqdm
 
 from dtkit import formats, run_folder
 from dtkit.data.dataset import Dataset, relabel
-from dtkit.devices import seeded
-from dtkit.episodes import Episode
 from dtkit.errors import DtkitError, Interrupted, check_count
-from dtkit.evaluation import check_policy, score, sharing_cores
+from dtkit.evaluation import check_policy, score
+from dtkit.exploration import Plan, Row, explore, favoured
 from dtkit.files import PathLike, atomic, cache_folder, digest, sole_writer, write_text
 from dtkit.machine import versions
 from dtkit.method.config import Config
-from dtkit.method.residual import Explorer, Residual
 from dtkit.policy import Policy
-from dtkit.progress import progress_bar
-from dtkit.rollouts import Simulator, episode_seeds
+from dtkit.rollouts import episode_seeds
 from dtkit.training import train
 
 FORMAT = 1
@@ -34,27 +29,10 @@ STATE, EPISODES, ROUNDS = "practice.json", "episodes.hdf5", "rounds.csv"
 MEANT = "round-{}-actions.npy"
 
 UPDATES = (20, 8)  # in a round, for a policy that decides at every step and for one that takes chunks
-BATCH_STEPS = 16_000  # simulator steps for one update of the correction
-BATCH_EPISODES = (4, 128)
 TRAINING_SHARE = 0.25  # of the policy's own training steps, in each round
 TARGET = 85  # the percentile of the favoured episodes' returns that becomes the default target
-EARLY = 0.3  # the share of a round's batches that its correction has since outgrown
-PATIENCE = 1.5  # times a typical success's length: an attempt that takes longer has failed
 
 MEASURES = ("return", "success", "score")
-
-Actions = Shaped[np.ndarray, "step ..."]
-Row = dict[str, Any]  # what `Result.row` gives
-
-
-@dataclass(frozen=True)
-class Plan:
-    """All that decides what a round does, besides the policy and the data."""
-
-    seed: int
-    updates: int  # of the correction, in a round
-    episodes: int  # in a comparison
-    horizon: int
 
 
 def is_no_worse(row: Row, given: Row) -> bool:
@@ -75,49 +53,6 @@ def _compare(policy: Policy, plan: Plan, starts: int, workers: int | None) -> Ro
     return result.row() | {"mean_steps": float(np.mean(lengths)), "simulator_steps": sum(lengths)}
 
 
-def _horizon(policy: Policy, plan: Plan, last: Row) -> int:
-    """Failures are cut short, where that cannot raise their returns."""
-    can_cut = policy.model.shape.ends_at_goal and last["success"] > 0.5 and last["return_least"] >= 0
-    return min(plan.horizon, math.ceil(PATIENCE * last["median_steps"])) if can_cut else plan.horizon
-
-
-def _play(
-    policy: Policy, residual: Residual, simulator: Simulator, seeds: range, strengths: list[float], bar: tqdm
-) -> list[tuple[Episode, Actions]]:
-    """One batch of episodes, from which the correction then learns. Each comes with its actions before the noise."""
-    explorers: list[Explorer] = []
-
-    def actor_for(part: slice) -> Explorer:
-        aims = policy.rule, [policy.default_target] * len(seeds[part]), seeds[part], policy.choose_temperature(None)
-        explorers.append(Explorer(residual, strengths[part], *aims))
-        return explorers[-1]
-
-    episodes = relabel(Dataset(simulator.roll_out(actor_for, seeds, bar), policy.spec), policy.rule)
-    residual.update([each for explorer in explorers for each in explorer.decisions], episodes)
-    plans = (np.concatenate(each) for explorer in explorers for each in explorer.plans)
-    return [(episode, meant[: len(episode)]) for episode, meant in zip(episodes, plans, strict=True)]
-
-
-def _explore(
-    policy: Policy, data: Dataset, plan: Plan, number: int, last: Row, workers: int | None
-) -> tuple[Dataset, Actions]:
-    """A round's episodes, from starts that no other round has, and the actions that were meant, end to end."""
-    size = min(int(np.clip(BATCH_STEPS / last["mean_steps"], *BATCH_EPISODES)), 2 * plan.episodes)
-    # The last batch plays the correction from backwards to forwards, so that the slider learns what it does.
-    batches = [[1.0] * size] * plan.updates + [np.linspace(-1, 1, size).tolist()]
-    starts = episode_seeds("practice", plan.seed, number * len(batches) * BATCH_EPISODES[1])[-len(batches) * size :]
-    simulator = Simulator(policy.spec, size, horizon=_horizon(policy, plan, last), workers=workers, keep_pictures=True)
-    bar = progress_bar(f"Practising, round {number}", len(starts), "episode")
-    recorded: list[tuple[Episode, Actions]] = []
-    with simulator, bar, sharing_cores(policy), seeded(policy.device, int(digest([plan.seed, number])[:8], 16)):
-        residual = Residual(policy.model, data[:: 1 + len(data) // 200])
-        for strengths in batches:
-            recorded += _play(policy, residual, simulator, starts[len(recorded) :][:size], strengths, bar)
-    labels: dict[str, Any] = {"quality": f"round {number}", "origin": "practice", "source": "practice"}
-    named = (replace(each, name=f"round_{number}_{index}", **labels) for index, (each, _) in enumerate(recorded))
-    return Dataset(named, policy.spec, policy.rule), np.concatenate([meant for _, meant in recorded])
-
-
 def _as_meant(practised: Dataset, rounds: int, run: Path) -> Dataset:
     """Noise leads to states that are worth knowing, but is not worth learning (DART: Laskey et al., 2017)."""
     meant = np.concatenate([np.load(run / MEANT.format(number + 1)) for number in range(rounds)])
@@ -126,23 +61,21 @@ def _as_meant(practised: Dataset, rounds: int, run: Path) -> Dataset:
     return Dataset(episodes, practised.spec, practised.rule)
 
 
-def _favoured(latest: Dataset, plan: Plan) -> np.ndarray:
-    """The good episodes among a round's later batches, which the best correction played.
-
-    Chosen by return alone, the data's luckiest episodes would outnumber them, and the round would teach nothing.
-    """
-    size = len(latest) // (plan.updates + 1)
-    indices = np.arange(int(plan.updates * EARLY) * size, plan.updates * size)
-    good = np.array([episode.success for episode in latest[indices]])
-    if good.mean() < 0.25:
-        good = latest.returns[indices] >= np.percentile(latest.returns[indices], 40)
-    return indices[good]
-
-
 def _train_on(policy: Policy, data: Dataset, latest: Dataset, config: Config, plan: Plan, run: Path) -> Policy:
     """`data` ends with the `latest` round."""
-    favour = len(data) - len(latest) + _favoured(latest, plan)
+    favour = len(data) - len(latest) + favoured(latest, plan)
     return train(data, config, run, init=policy, model=policy.own, favour=favour, device=str(policy.device))
+
+
+def _choose(policies: list[Policy], rows: list[Row], plan: Plan, workers: int | None) -> tuple[int, int]:
+    """The round to keep, where 0 is the given policy, and the simulator steps that it took to be sure."""
+    best = max((row for row in rows if is_no_worse(row, rows[0])), key=lambda row: row["return"])["round"]
+    if best == 0:
+        return 0, 0
+    # The best of several is flattered by its starts, so it must win on others too.
+    before, after = (_compare(policies[number], plan, 1, workers) for number in (0, best))
+    holds = after["return"] >= before["return"] and is_no_worse(_pooled(after, rows[best]), _pooled(before, rows[0]))
+    return best if holds else 0, before["simulator_steps"] + after["simulator_steps"]
 
 
 def _read_state(run: Path, identity: dict[str, Any]) -> dict[str, Any]:
@@ -243,8 +176,7 @@ def _practise(
         note(given, 0)
     practised = data[:0]
     if (run / EPISODES).exists():
-        practised = relabel(formats.read(run / EPISODES, None), given.rule)
-        practised = Dataset(practised, given.spec, given.rule)
+        practised = Dataset(relabel(formats.read(run / EPISODES, None), given.rule), given.spec, given.rule)
     config = given.config
     if not run_folder.read_json(given.run).get("practice", {}).get("round"):  # or else it is a round's already
         steps = math.ceil(TRAINING_SHARE * config.steps)
@@ -256,7 +188,7 @@ def _practise(
             continue
         quality = f"round {number}"
         if not practised or practised[-1].quality != quality:
-            latest, meant = _explore(policies[-1], data, plan, number, rows[-1], workers)
+            latest, meant = explore(policies[-1], data, plan, number, rows[-1], workers)
             with atomic(run / MEANT.format(number)) as draft:
                 np.save(draft, meant)
             practised += latest
@@ -266,15 +198,9 @@ def _practise(
         policies.append(_train_on(policies[-1], lessons, latest, config, plan, run / f"round-{number}"))
         note(policies[-1], sum(map(len, latest)))
 
+    best, checking = _choose(policies, rows[: rounds + 1], plan, workers)
     table = pd.DataFrame(rows[: rounds + 1])
-    best = max((row for row in rows[: rounds + 1] if is_no_worse(row, rows[0])), key=lambda row: row["return"])["round"]
-    spent = int(table.simulator_steps.iloc[-1])
-    if best:  # the best of several is flattered by its starts, so it must win on others too
-        before, after = (_compare(policies[number], plan, 1, workers) for number in (0, best))
-        spent += before["simulator_steps"] + after["simulator_steps"]
-        best *= after["return"] >= before["return"] and is_no_worse(
-            _pooled(after, rows[best]), _pooled(before, rows[0])
-        )
+    spent = int(table.simulator_steps.iloc[-1]) + checking
     write_text(run / ROUNDS, table.assign(kept=table["round"] == best).to_csv(index=False))
     about = {"round": best, "simulator_steps": spent, "seconds": time.monotonic() - began, "data": data.fingerprint}
     _publish(policies[best], run, about)

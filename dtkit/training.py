@@ -109,8 +109,7 @@ def train(
     tensorboard: bool = False,
     on_log: Callable[[Policy], None] | None = None,
 ) -> Policy:
-    """Train in the folder `run`, resuming it if it is unfinished and loading it if it is finished, unless
-    the config has more steps.
+    """Train in the folder `run`, resuming it if it is unfinished. A finished one is loaded, or given more steps.
 
     Without `run`, the folder is in the cache and named after all that makes it. `evaluations` rolls the
     policy out that many times on the way, and keeps the best checkpoint: the last is returned. `favour` lists the
@@ -203,11 +202,8 @@ def _as_begun(shape: Shape, run: Path) -> Shape:
     if "shape" not in run_folder.read_json(run):  # another trainer's run, which is refused later
         return shape
     stored = run_folder.read_record(run).shape
-    return (
-        shape.following(stored)
-        if (stored.observations, stored.actions) == (shape.observations, shape.actions)
-        else shape
-    )
+    is_alike = (stored.observations, stored.actions) == (shape.observations, shape.actions)
+    return shape.following(stored) if is_alike else shape
 
 
 def _weights_of(init: object, run: Path) -> Weights:

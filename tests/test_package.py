@@ -11,7 +11,17 @@ import dtkit as dt
 PACKAGE = Path(dt.__file__).parent
 RECORDS = ["errors", "validation", "files", "yaml_files", "devices", "machine", "progress", "workers"]
 RECORDS += ["intervals", "naming", "pictures", "episodes"]
-VERBS = ["migrations", "policy", "run_folder", "run_table", "evaluation", "fitting", "training", "practice"]
+VERBS = [
+    "migrations",
+    "policy",
+    "run_folder",
+    "run_table",
+    "evaluation",
+    "fitting",
+    "training",
+    "exploration",
+    "practice",
+]
 # The method comes before the simulator, so that it can know neither tasks nor formats.
 LAYERS = [*RECORDS, "rewards", "method", "sim", "tasks", "rollouts", "data", "formats", "demos", "sources", *VERBS]
 LAYERS += ["study", "show"]

@@ -10,7 +10,7 @@ import torch
 from helpers import small, snapshot
 
 import dtkit as dt
-from dtkit import practice
+from dtkit import exploration, practice
 
 improve = partial(dt.improve, updates=5, episodes=12, workers=1)
 
@@ -59,9 +59,9 @@ def test_a_stopped_practice_ends_as_an_unbroken_one(policy, data, better, tmp_pa
 
         return stop
 
-    for name, call in (("_play", 3), ("_train_on", 2)):
+    for module, name, call in ((exploration, "_play", 3), (practice, "_train_on", 2)):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt, match="Run it again"):
-            patch.setattr(practice, name, stopping(getattr(practice, name), call))
+            patch.setattr(module, name, stopping(getattr(module, name), call))
             improve(policy, data, 2, tmp_path)
     resumed = improve(policy, data, 2, tmp_path)
     torch.testing.assert_close(resumed.model.state_dict(), better.model.state_dict(), rtol=0, atol=0)

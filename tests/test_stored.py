@@ -65,3 +65,11 @@ def test_fine_tuning_keeps_an_old_paper_runs_means_unsquashed(lift):
 def test_a_study_of_format_1():
     about, tables = read_tables(STORED / "1" / "study")
     assert (about["name"], tables["results"].method.tolist(), len(tables["episodes"])) == ("study", ["DT"], 2)
+
+
+def test_a_practised_camera_policy_sees_and_acts_as_it_did():
+    folder = STORED / "3" / "cameras" / "practised"
+    episodes, wanted = dt.load(folder / "episodes.hdf5"), json.loads((folder.parent / "actions.json").read_text())
+    (episode,) = dt.evaluate(dt.load_policy(folder), wanted["target"], 1, horizon=2).episodes
+    np.testing.assert_allclose(episode.actions, wanted["actions"], atol=0.01)
+    assert (episodes.keys, episodes[0].quality) == (("pixels", "agent_pos"), "round 1")
