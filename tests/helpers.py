@@ -137,7 +137,7 @@ def write_lerobot(folder, version, lengths=(5, 7, 4)):
 
     for number in [0] if is_shared else range(len(lengths)):
         rows = index if is_shared else index[episode == number]
-        names = {"chunk_index": 0, "file_index": 0, "episode_chunk": 0, "episode_index": number}
+        names = {"chunk_index": 0, "file_index": 0, "episode_chunk": number // 1000, "episode_index": number}
         pyarrow.parquet.write_table(table.take(rows), place(info["data_path"].format(**names)))
         video = place(info["video_path"].format(**names, video_key="observation.images.top"))
         imageio.mimwrite(video, [np.full((32, 48, 3), 10 * each % 250, np.uint8) for each in rows], fps=30, quality=9)
