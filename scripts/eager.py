@@ -61,7 +61,8 @@ def eager_step(data: dt.Dataset, config: dt.Config, device: torch.device) -> Ste
         *window, actions = (part.to(device) for part in next(batches))
         mask = torch.ones_like(window[3][..., None]).bool()
         speed = torch.ones(len(mask), 1, device=device)
-        loss, _ = model.losses(Batch(Steps(*window), actions[:, :, None], mask, speed))
+        places = window[-1]  # only cameras read them
+        loss, _ = model.losses(Batch(Steps(*window), actions[:, :, None], mask, speed, places))
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.clip)

@@ -7,6 +7,8 @@ import psutil
 import pytest
 
 import dtkit as dt
+from dtkit.show.backlog import Job
+from dtkit.show.scrubber import SLOTS
 from dtkit.workers import Pool
 
 pytestmark = pytest.mark.slow
@@ -21,9 +23,9 @@ def usage():
 def slider_moves(policy):
     widget, seen = dt.slider(policy, horizon=1), []
     for target in range(500):
-        widget.slider.value = target
+        widget._deliver(widget.backlog.make(Job("clip", float(target), 0)))  # the work of its worker, too
         seen += [usage()] if target in (99, 499) else []
-    assert widget.card.cache_info().misses >= 500
+    assert len(widget.cards) == SLOTS and widget.cards[499 % SLOTS]["value"] == 499
     return seen
 
 
