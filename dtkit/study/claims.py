@@ -24,7 +24,7 @@ def check_claims(study: Study, cell: Cell) -> None:
     comparisons = [each for claim in study.claims.values() for each in claim if each.dataset == cell.dataset]
     if not comparisons:
         return
-    data = load(cell.dataset, task=cell.task, scale=cell.scale)
+    data = load(cell.dataset, task=cell.own(cell.task), scale=cell.scale)
     for comparison in comparisons:
         if comparison.of_data:
             data.filter(quality=[comparison.more, comparison.less])
@@ -34,7 +34,7 @@ def check_claims(study: Study, cell: Cell) -> None:
 
 def _of_data(comparison: Comparison, cell: Cell) -> Row:
     """The dense return is that of a whole episode, as it was recorded."""
-    data = load(cell.dataset, task=cell.task, scale=cell.scale)
+    data = load(cell.dataset, task=cell.own(cell.task), scale=cell.scale)
     if comparison.measure == "bonus return":
         data = with_reward(data, "bonus", cell.bonus)
     column = "rewards" if comparison.measure == "bonus return" else "dense"
