@@ -19,7 +19,7 @@ from dtkit.files import atomic
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.optimiser import Optimiser
 from dtkit.method.windows import Buffer
-from dtkit.policy import Policy
+from dtkit.policy import MEASURES, Policy
 from dtkit.progress import progress_bar
 from dtkit.rollouts import episode_seeds
 
@@ -66,7 +66,7 @@ def _scores(policy: Policy, purpose: str, monitoring: Monitoring, workers: int |
 
 def _is_best(log: list[Row]) -> bool:
     """Whether the last row is. A tie goes to the later."""
-    merits = [[row.get(name, 0) for name in ("score", "success", "return")] for row in log if "return" in row]
+    merits = [[row.get(name, 0) for name in MEASURES] for row in log if "return" in row]
     return merits[-1] == max(merits)
 
 

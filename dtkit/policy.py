@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 
 Returns = Float[np.ndarray, " episode"]
 
+MEASURES = ("score", "success", "return")  # of a policy, the most telling first
+
 
 def choose_default_target(returns: Returns, successes: Bool[np.ndarray, " episode"], percentile: float) -> float:
     """A percentile of all the returns or, if no success has a return like that, of the successes'."""

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from dtkit import formats, run_folder
-from dtkit.data.dataset import Dataset, relabel
+from dtkit.data.dataset import Dataset, relabel, with_reward
 from dtkit.errors import DtkitError, Interrupted, check_count
 from dtkit.evaluation import check_policy, score
 from dtkit.exploration import Plan, Row, explore, favoured
 from dtkit.files import PathLike, atomic, cache_folder, digest, sole_writer, write_text
 from dtkit.machine import versions
 from dtkit.method.config import Config
-from dtkit.policy import Policy
+from dtkit.policy import MEASURES, Policy
 from dtkit.rollouts import episode_seeds
 from dtkit.training import train
 
@@ -31,8 +31,6 @@ MEANT = "round-{}-actions.npy"
 UPDATES = (20, 8)  # in a round, for a policy that decides at every step and for one that takes chunks
 TRAINING_SHARE = 0.25  # of the policy's own training steps, in each round
 TARGET = 85  # the percentile of the favoured episodes' returns that becomes the default target
-
-MEASURES = ("return", "success", "score")
 
 
 def is_no_worse(row: Row, given: Row) -> bool:
@@ -148,7 +146,7 @@ def improve(
         check_count(name, count)
     plan = Plan(policy.config.seed if seed is None else seed, updates, episodes, horizon or policy.horizon)
     check_count("seed", plan.seed, 0)
-    data = Dataset(data if data.rule == policy.rule else relabel(data, policy.rule), policy.spec, policy.rule)
+    data = Dataset(with_reward(data, policy.rule), policy.spec, policy.rule)
     weights = run_folder.weights_hash(policy.model.state_dict())
     identity = {"policy": weights, "data": data.fingerprint, **vars(plan)}
     identity |= {"environment": policy.spec.edition} if policy.spec.edition else {}

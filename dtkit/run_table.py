@@ -10,9 +10,8 @@ import pandas as pd
 
 from dtkit.errors import DtkitError
 from dtkit.files import PathLike, cache_folder
+from dtkit.policy import MEASURES
 from dtkit.run_folder import RECORD, read_checkpoint, read_json, read_scores
-
-MEASURES = ("score", "success", "return")
 
 
 def _folders(top: Path) -> Iterator[Path]:

@@ -13,6 +13,7 @@ from dtkit import fitting, run_folder
 from dtkit.data.dataset import Dataset, with_reward
 from dtkit.data.filming import filmed
 from dtkit.devices import choose_device, seeded
+from dtkit.episodes import Episode
 from dtkit.errors import DtkitError, check_count, require
 from dtkit.files import PathLike, cache_folder, digest
 from dtkit.fitting import Monitoring
@@ -51,13 +52,19 @@ def settle(config: Config, data: Dataset) -> Config:
     return recipe.settle(config, data, shape_of(data))
 
 
+def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:
+    """Its episodes, with the films that this model's encoder trains from."""
+    episodes = filmed(data, data.spec)
+    if model.encoder is None:
+        return episodes
+    return model.encoder.precomputed(episodes, run_folder.weights_hash(model.encoder.trunks.state_dict()))
+
+
 def prepare(
     data: Dataset, model: DecisionTransformer, device: torch.device, favour: Sequence[int] | np.ndarray = ()
 ) -> tuple[Buffer, Buffer | None]:
     """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
-    episodes, choices = filmed(data, data.spec), model.to(device).shape.choices
-    if model.encoder:
-        episodes = model.encoder.precomputed(episodes, run_folder.weights_hash(model.encoder.trunks.state_dict()))
+    episodes, choices = with_films(data, model.to(device)), model.shape.choices
     kept, held_out = split(episodes, model.config, model.shape, [episodes[index] for index in favour])
     training = Buffer(*kept, choices, device)
     model.fit_statistics(training, kept.episodes)

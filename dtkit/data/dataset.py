@@ -240,7 +240,7 @@ def select(data: Dataset, keys: Sequence[str]) -> Dataset:
 def with_reward(data: Dataset, reward: str | Rule = "auto", bonus: float | None = None) -> Dataset:
     """The one place that chooses a reward. `auto` is the data's own rule, or else its task's default."""
     if callable(reward):
-        return relabel(data, reward)
+        return data if reward == data.rule else relabel(data, reward)
     check_choice("reward", reward, REWARDS)
     named: dict[str, Rule] = {"bonus": SuccessBonus(), "dense": Dense(), "sparse": Sparse()}
     rule = named.get(reward) or data.rule or data.spec.default_rule

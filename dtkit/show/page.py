@@ -41,8 +41,8 @@ def _title(notebook: NotebookNode, fallback: str) -> str:
     return heading[1] if heading else fallback
 
 
-def _lead_cell(notebook: NotebookNode) -> NotebookNode | None:
-    return next((cell for cell in notebook.cells if has_tag(cell, "lead") and cell.get("outputs")), None)
+def _lead_cell(cells: Sequence[NotebookNode]) -> NotebookNode | None:
+    return next((cell for cell in cells if has_tag(cell, "lead") and cell.get("outputs")), None)
 
 
 def records_by_subject(notebooks: Executed) -> dict[str, list[Record]]:
@@ -53,7 +53,7 @@ def records_by_subject(notebooks: Executed) -> dict[str, list[Record]]:
         for record in (output.metadata.dtkit for output in outputs if "dtkit" in output.get("metadata", {})):
             subjects.setdefault(record["subject"], []).insert(0, {**record, "path": path})
     for records in subjects.values():
-        records.sort(key=lambda record: _lead_cell(notebooks[record["path"]]) is None)
+        records.sort(key=lambda record: _lead_cell(notebooks[record["path"]].cells) is None)
     return subjects
 
 
@@ -82,7 +82,7 @@ def render(notebooks: Executed, given: Mapping[str, Any]) -> str:
     heads = headlines(notebooks)
     cells = {path: list(for_readers(notebook.cells)) for path, notebook in notebooks.items()}
     for path, kept in cells.items():
-        lead = next((cell for cell in kept if has_tag(cell, "lead") and cell.get("outputs")), None)
+        lead = _lead_cell(kept)
         head = next((head for head in heads if head["path"] == path), None)
         if lead and head:
             head["shown"] = export([lead], path.parent, with_code=False)

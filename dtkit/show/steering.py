@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 from IPython.display import display
 
-from dtkit.data.dataset import Dataset, relabel
+from dtkit.data.dataset import Dataset, with_reward
 from dtkit.errors import DtkitError, check_count
 from dtkit.evaluation import check_policy, score
 from dtkit.files import digest
@@ -32,7 +32,7 @@ def slider(
     policy.spec.engine()
     if data is not None and not (isinstance(data, Dataset) and data.task == policy.task and len(data)):
         raise DtkitError(f"slider() takes a dataset of {policy.task} to show beside the policy, not {data!r}.")
-    shown = data if data is None or data.rule == policy.rule else relabel(data, policy.rule)
+    shown = None if data is None else with_reward(data, policy.rule)
     if shown is not None and shown.spec == policy.spec:  # the policy's may hold a user's function that the data's lacks
         shown = Dataset(shown, policy.spec, policy.rule)
     frozen = replace(policy, model=copy.deepcopy(policy.model).cpu(), _actor=None)  # training may go on meanwhile

@@ -10,6 +10,7 @@ from markupsafe import Markup
 
 from dtkit.files import PathLike, shipped
 from dtkit.intervals import clamped, mean_interval, rate_interval
+from dtkit.policy import MEASURES
 from dtkit.show import figures, markup, plots
 from dtkit.show.comparing import bars, paired, scores_table
 from dtkit.show.palette import colours
@@ -20,9 +21,7 @@ from dtkit.study.tables import read_claims, read_tables
 ABLATION = shipped("reports") / "recipe"
 
 
-def across_seeds(
-    rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = ("score", "success", "return")
-) -> pd.DataFrame:
+def across_seeds(rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = MEASURES) -> pd.DataFrame:
     """Means with Student's interval across seeds. A single seed keeps its interval across episodes, if it has one."""
 
     def summarise(group: pd.DataFrame) -> pd.Series:

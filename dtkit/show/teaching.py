@@ -10,7 +10,6 @@ from IPython.display import HTML, display
 from jaxtyping import Float
 
 from dtkit.data.dataset import Dataset, with_reward
-from dtkit.data.filming import filmed
 from dtkit.devices import seeded
 from dtkit.episodes import Episode
 from dtkit.errors import check_choice
@@ -19,11 +18,10 @@ from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.windows import Batch, Buffer, action_vectors
 from dtkit.policy import Policy
-from dtkit.run_folder import weights_hash
 from dtkit.show import markup
 from dtkit.show.figures import Figure, apart, panels, series
 from dtkit.show.palette import GREY, colours
-from dtkit.training import prepare, settle, shape_of
+from dtkit.training import prepare, settle, shape_of, with_films
 
 CPU = torch.device("cpu")
 DRAWS = 64  # of the loss's noise
@@ -41,9 +39,7 @@ class Window(NamedTuple):
 
 
 def _batch_at(model: DecisionTransformer, data: Dataset, index: int, step: int, copies: int) -> Batch:
-    (episode,) = filmed([data[index]], data.spec)
-    if model.encoder:
-        (episode,) = model.encoder.precomputed([episode], weights_hash(model.encoder.trunks.state_dict()))
+    (episode,) = with_films(data[[index]], model)
     check_choice("step", step, range(len(episode)))
     device = model.device
     buffer = Buffer([episode], np.ones(1), model.shape.choices, device)
