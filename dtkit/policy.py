@@ -1,83 +1,78 @@
-"""A trained model, with all that is needed to drive it."""
+"""A trained model with all that is needed to drive it, and the loop that turns observations into actions."""
 
+import copy
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import torch
-from jaxtyping import Bool, Float, Shaped
+from jaxtyping import Bool, Float, Int, Shaped
 from numpy.typing import ArrayLike
+from torch import Tensor, nn
 
-from dtkit.episodes import Running
-from dtkit.errors import DtkitError, check_count
-from dtkit.files import PathLike
-from dtkit.method.actor import Actor
 from dtkit.method.config import Config
+from dtkit.method.heads import Noise
+from dtkit.method.inputs import Chunks, Steps, windows_at
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.own import OwnModel
-from dtkit.pictures import Pictures, fitted
-from dtkit.rewards import Rule
-from dtkit.tasks.task import Task
+from dtkit.records.episodes import Running
+from dtkit.records.pictures import Pictures, fitted
+from dtkit.records.rewards import Paying, Rule
+from dtkit.support.errors import DtkitError, check_choice, check_count
+from dtkit.support.files import PathLike
+from dtkit.support.tensors import Weights, weights_hash
+from dtkit.tasks.spec import Spec, TaskName
 
 if TYPE_CHECKING:
     import pandas as pd
 
 Returns = Float[np.ndarray, " episode"]
+Slots = Int[np.ndarray, " running"]
 
 MEASURES = ("score", "success", "return")  # of a policy, the most telling first
 
 
-def choose_default_target(returns: Returns, successes: Bool[np.ndarray, " episode"], percentile: float) -> float:
-    """A percentile of all the returns or, if no success has a return like that, of the successes'."""
-    target = np.percentile(returns, percentile)
-    won = returns[successes]
-    if len(won) and not won.min() <= target <= won.max():
-        target = np.percentile(won, percentile)
-    return float(target)
-
-
-@dataclass(eq=False, repr=False)
+@dataclass(eq=False, repr=False, kw_only=True)
 class Policy:
     model: DecisionTransformer
-    spec: Task
+    spec: Spec
     rule: Rule
-    returns: Returns  # of the data's episodes
-    successes: Bool[np.ndarray, " episode"]
-    default_target: float
-    horizon: int  # the task's, or longer where the data's successes took longer
     run: Path
+    record: dict[str, Any]  # its `run.json`, as it was when these weights were read or made
     own: OwnModel | None = None  # what `model=` was given
     step: int = 0
     log: list[dict[str, Any]] = field(default_factory=list)
-    _actor: Actor | None = None
+    stored_as: dict[str, str] = field(default_factory=dict)  # the hash that its weights had in an older format
+    _actor: "Actor | None" = None
 
     def __repr__(self) -> str:
         return f"Policy({self.task}, step {self.step} of {self.config.steps}, default target {self.default_target:.1f})"
 
     @property
     def task(self) -> str:
-        return self.spec.name
+        return TaskName.of(self.spec)
 
     @property
     def engines(self) -> tuple[str, ...]:
         """What it can be rolled out on. The first is the default, and data with no simulator has none."""
-        return tuple(engine.name for engine in self.spec.engines)
+        return tuple(engine.name for engine in self.spec.task.engines)
+
+    @property
+    def keys(self) -> tuple[str, ...]:
+        return self.spec.keys
 
     @property
     def config(self) -> Config:
         return self.model.config
 
     @property
-    def device(self) -> torch.device:
-        return self.model.device
-
-    @property
-    def has_success(self) -> bool:
-        return self.model.shape.has_success
+    def horizon(self) -> int:
+        """The task's, or longer where the data's successes took longer."""
+        return self.record["horizon"]
 
     @property
     def metrics(self) -> "pd.DataFrame":
@@ -86,31 +81,46 @@ class Policy:
 
         return pd.DataFrame(self.log)
 
+    # Weights
+
     @property
-    def keys(self) -> tuple[str, ...]:
-        return self.spec.keys
+    def networks(self) -> dict[str, nn.Module]:
+        return {name: value for name, value in vars(self).items() if isinstance(value, nn.Module)}
+
+    def weights(self) -> Weights:
+        networks = self.networks.items()
+        return {f"{group}/{name}": each for group, part in networks for name, each in part.state_dict().items()}
+
+    @property
+    def fingerprint(self) -> str:
+        content = weights_hash(self.weights())
+        return self.stored_as.get(content, content)
+
+    def copy(self, device: torch.device | str | None = None) -> Self:
+        """With weights and an episode of its own."""
+        networks: dict[str, Any] = {name: copy.deepcopy(part).to(device) for name, part in self.networks.items()}
+        return replace(self, **networks, _actor=None)
 
     def export(self, path: PathLike) -> Path:
         """Write the model as ONNX. It takes observations and gives actions in the data's own units."""
         from dtkit.method.onnx import export
 
-        about = {"keys": self.keys, "default_target": self.default_target}
-        return export(self.model, Path(path).expanduser(), self.choose_temperature(None), about)
+        return export(self.copy("cpu"), Path(path).expanduser())
 
-    def choose_target(self, target: float | None) -> float:
-        if target is not None and not (isinstance(target, Real) and math.isfinite(target)):
-            raise DtkitError(f"A target is a finite return, not {target!r}.")
-        return self.default_target if target is None else float(target)
+    # Targets
 
-    def targets(self, count: int) -> list[float]:
-        """A sweep's, evenly spaced: from the 10th to the 95th percentile of the successes' returns, or of all.
+    @property
+    def returns(self) -> Returns:
+        """Of the data's episodes."""
+        return np.array(self.record["returns"])
 
-        After practice they end at the default target.
-        """
-        check_count("targets", count, 2)
-        returns = self.returns[self.successes] if self.successes.sum() > 1 else self.returns
-        low, high = self.model.correction.reach if self.model.correction else np.percentile(returns, [10, 95])
-        return np.unique(np.linspace(low, high, count)).tolist()
+    @property
+    def successes(self) -> Bool[np.ndarray, " episode"]:
+        return np.array(self.record["successes"])
+
+    @property
+    def default_target(self) -> float:
+        return self.record["default_target"]
 
     @property
     def failure_target(self) -> float | None:
@@ -118,14 +128,27 @@ class Policy:
         failed = self.returns[~self.successes]
         return float(np.median(failed)) if len(failed) and self.successes.any() else None
 
+    @property
+    def target_range(self) -> tuple[float, float]:
+        """From the 10th to the 95th percentile of the successes' returns, or of all."""
+        returns = self.returns[self.successes] if self.successes.sum() > 1 else self.returns
+        low, high = np.percentile(returns, [10, 95])
+        return low, high
+
+    def targets(self, count: int) -> list[float]:
+        """A sweep's, evenly spaced."""
+        check_count("targets", count, 2)
+        return np.unique(np.linspace(*self.target_range, count)).tolist()
+
     def covers(self, target: float) -> bool:
-        """False beyond the data's returns, and in a gap between them, unless practice has reached there."""
-        if self.model.correction:
-            low, high = self.model.correction.reach
-            if low <= target <= high + 0.05 * (high - low):
-                return True
+        """False beyond the data's returns, and in a gap between them."""
         low, high = self.returns.min(), self.returns.max()
         return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
+
+    def choose_target(self, target: float | None) -> float:
+        if target is not None and not (isinstance(target, Real) and math.isfinite(target)):
+            raise DtkitError(f"A target is a finite return, not {target!r}.")
+        return self.default_target if target is None else float(target)
 
     def choose_temperature(self, temperature: float | None) -> float:
         can_sample = hasattr(self.model.head, "sample")
@@ -136,25 +159,43 @@ class Policy:
             raise DtkitError("This policy's head cannot sample. Use a temperature of 0, or a flow, gmm or gaussian.")
         return float(temperature)
 
-    def actor(self, targets: Sequence[float], seeds: Sequence[int | None], temperature: float | None) -> Actor:
-        return Actor(self.model, self.rule, targets, seeds, self.choose_temperature(temperature))
+    # Acting
 
-    def reset(self, target: float | None = None, *, temperature: float | None = None, seed: int | None = None) -> None:
-        """Start an episode of your own loop. `seed` fixes its samples, at a temperature above 0."""
-        self._actor = self.actor([self.choose_target(target)], [seed], temperature)
+    def plan(self, window: Steps, targets: Float[Tensor, " batch"], noise: Noise | None, temperature: float) -> Chunks:
+        """The next actions, in the data's units. `act`, rollouts and ONNX all get theirs here."""
+        return self.model.act(window, noise, temperature)
 
-    def _flat(self, observation: Any) -> Float[np.ndarray, " observation"]:
+    @property
+    def up_to_date(self) -> Callable[[Tensor], Tensor] | None:
+        return self.spec.task.up_to_date if self.spec.chosen is None else None
+
+    def reset(
+        self,
+        target: float | None = None,
+        *,
+        temperature: float | None = None,
+        seed: int | None = None,
+        task: str | None = None,
+    ) -> None:
+        """Start an episode of your own loop. `seed` fixes its samples. `task` is for data that had several."""
+        self._actor = Actor(self, [self.choose_target(target)], [seed], temperature, task)
+
+    def _flat(self, observation: Any) -> Float[np.ndarray, "1 observation"]:
         if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
             raise DtkitError("act() got the (observation, info) pair that reset() returns. Pass the observation alone.")
-        parts = self.spec.in_order(observation, "act()") if isinstance(observation, Mapping) else [observation]
-        if self.spec.cameras and not isinstance(observation, Mapping):
-            raise DtkitError(f"This policy has cameras, so act() takes a dict of {', '.join(self.spec.keys)}.")
+        parts = [observation]
+        if isinstance(observation, Mapping):
+            self.spec.check_keys(observation, "act()")
+            parts = [observation[key] for key in self.spec.slices]
+        elif self.spec.cameras:
+            raise DtkitError(f"This policy has cameras, so act() takes a dict of {', '.join(self.keys)}.")
         try:
-            return np.concatenate([np.zeros(0, np.float32), *(np.asarray(part, np.float32).ravel() for part in parts)])
+            flat = np.concatenate([np.zeros(0, np.float32), *(np.asarray(part, np.float32).ravel() for part in parts)])
         except (TypeError, ValueError) as error:
-            raise DtkitError(
-                f"act() takes an array of numbers, or a dict of them, not {observation!r:.200}."
-            ) from error
+            raise DtkitError(f"act() takes an array of numbers or a dict of them, not {observation!r:.80}.") from error
+        if self.up_to_date and len(flat) == self.model.problem.observations:
+            flat = self.up_to_date(torch.from_numpy(flat)).numpy()
+        return flat[None]
 
     def act(
         self, observation: ArrayLike | Mapping[str, ArrayLike], reward: float | None = 0.0, success: bool = False
@@ -162,11 +203,108 @@ class Policy:
         """`reward` and `success` are what the environment gave for the last action. The policy applies its rule."""
         if self._actor is None:
             raise DtkitError("Call reset(target) at the start of each episode, before act().")
-        dense = self.spec.pay(reward or 0.0, success)
-        seen = self.spec.up_to_date(self._flat(observation))
 
         def look() -> Pictures:
             return np.array([[fitted(observation[camera], camera) for camera in self.spec.cameras]])  # type: ignore[index, call-overload]
 
-        running = Running(np.array([0]), seen[None], np.array([dense]), np.array([bool(success)]), look)
-        return self._actor(running)[0]
+        outcome = np.array([reward or 0.0]), np.array([bool(success)])
+        return self._actor(Running(np.array([0]), self._flat(observation), *outcome, look))[0]
+
+
+class Actor:
+    """A policy in a batch of episodes that began together, with one call of the model for all of them."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        targets: Sequence[float],
+        seeds: Sequence[int | None],
+        temperature: float | None = None,
+        task: str | None = None,
+    ) -> None:
+        self.policy = policy
+        self.model = policy.model.eval()
+        self.config, self.problem = policy.config, policy.model.problem
+        self.paying = Paying(policy.rule)
+        self.temperature = policy.choose_temperature(temperature)
+        if self.problem.tasks and task is None:
+            raise DtkitError(
+                f"This policy learned several tasks: {self.problem.tasks}. Name one in reset(task=). "
+                "To score one in a simulator, train on data.filter(task=)."
+            )
+        if self.problem.tasks:
+            check_choice("task", task, self.problem.tasks)
+        self.task = np.array([name == task for name in self.problem.tasks], np.float32)
+        # An episode's noise depends on its seed alone, whatever else is in the batch.
+        self.rngs = [np.random.default_rng(None if seed is None else [seed, 2]) for seed in seeds]
+        size = len(targets), self.config.context
+        self.history: list[np.ndarray] = [  # each episode's last steps, in the order of `Steps`
+            np.zeros((*size, self.model.inputs.observation_size), np.float32),
+            np.zeros((*size, self.problem.actions), np.float32),
+            np.zeros(size, np.float32),
+            np.zeros(size, np.int64),
+        ]
+        self.chunks = np.zeros((len(targets), self.config.chunk, self.problem.actions), np.float32)
+        self.actions = np.zeros(len(targets), np.int64) if self.problem.discrete else np.zeros_like(self.chunks[:, 0])
+        self.previous = np.zeros_like(self.actions)  # for a rule that reads it
+        self.taken = np.zeros_like(self.chunks[:, 0])  # the last action, as the model reads it
+        self.targets = torch.tensor(targets, dtype=torch.float32, device=self.model.device)
+        self.return_to_go = np.array(targets, dtype=float)
+        self.successes = np.zeros(len(targets), np.int64)
+        self.time = 0
+
+    def __call__(self, running: Running) -> Shaped[np.ndarray, "running ..."]:
+        observations, slots = running.observations, running.slots
+        if observations.shape[1] != self.problem.observations or not np.isfinite(observations).all():
+            raise DtkitError(f"The policy expects {self.problem.observations} finite numbers; got {observations[0]}.")
+        if self.time > 0:
+            self._subtract_rewards(running)
+        self._remember(running)
+        place = self.time % self.config.execute
+        if place == 0:
+            self.chunks[slots] = self._plan(slots).cpu().numpy()
+        actions = self.chunks[slots, place]
+        self.previous[slots] = self.actions[slots]
+        if self.problem.discrete:
+            self.actions[slots] = actions.argmax(-1) + self.problem.first_choice
+            self.taken[slots] = self.problem.vectors(self.actions[slots])
+        else:
+            self.actions[slots] = self.taken[slots] = actions
+        self.time += 1
+        return self.actions[slots]
+
+    def _subtract_rewards(self, running: Running) -> None:
+        """The last step's, under the rule that the data had."""
+        self.successes[running.slots] += running.successes
+        rewards = 1.0 * running.successes if self.policy.spec.sparse else running.dense
+        for slot, dense, success in zip(running.slots, rewards.tolist(), running.successes.tolist(), strict=True):
+            taken = self.history[0][slot, -1, : self.problem.observations], self.actions[slot], self.previous[slot]
+            self.return_to_go[slot] -= self.paying(dense, success, self.time, *taken, self.successes[slot])
+
+    @torch.no_grad()
+    def _remember(self, running: Running) -> None:
+        slots, encoder = running.slots, self.model.encoder
+        keypoints = np.zeros((len(slots), encoder.size if encoder else 0), np.float32)
+        if encoder and -self.time % self.config.execute < self.config.context:  # the next plan's window holds this step
+            assert running.look
+            keypoints = encoder(torch.from_numpy(running.look()).to(self.model.device)).cpu().numpy()
+        seen = np.hstack([running.observations, np.tile(self.task, (len(slots), 1)), keypoints])
+        step = seen, self.taken[slots], self.return_to_go[slots], self.time
+        for history, value in zip(self.history, step, strict=True):
+            history[:, :-1] = history[:, 1:]
+            history[slots, -1] = value
+
+    def window_and_noise(self, slots: Slots) -> tuple[Steps, Noise | None]:
+        device = self.model.device
+        steps = Steps(*(torch.from_numpy(history[slots]).flatten(0, 1) for history in self.history)).to(device)
+        ends = torch.arange(1, len(slots) + 1, device=device) * self.config.context - 1
+        window, _ = windows_at(steps, ends, self.config.context)
+        if self.temperature == 0:
+            return window, None
+        rows = [self.rngs[slot].standard_normal(self.model.head.noise_size, np.float32) for slot in slots]
+        return window, torch.from_numpy(np.stack(rows)).to(device)
+
+    @torch.no_grad()
+    def _plan(self, slots: Slots) -> Chunks:
+        window, noise = self.window_and_noise(slots)
+        return self.policy.plan(window, self.targets[slots], noise, self.temperature)

@@ -1,101 +1,37 @@
 """Training, from a dataset to a run folder."""
 
-import copy
+import math
+import shutil
+import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-
-from dtkit import fitting, run_folder
 from dtkit.data.dataset import Dataset, with_reward
-from dtkit.data.filming import filmed
-from dtkit.devices import choose_device, seeded
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError, check_count, require
-from dtkit.files import PathLike, cache_folder, digest
-from dtkit.fitting import Monitoring
-from dtkit.machine import versions
-from dtkit.method import own, recipe
+from dtkit.method import recipe
+from dtkit.method.batches import Buffer
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.optimiser import Optimiser
-from dtkit.method.sampling import split
-from dtkit.method.shape import Shape, measure_shape
-from dtkit.method.vision import Encoder
-from dtkit.method.windows import Buffer
-from dtkit.policy import Policy, choose_default_target
-from dtkit.rewards import Named, describe_rule, name_of, sample_rule
-from dtkit.run_folder import Weights
+from dtkit.method.own import OwnModel
+from dtkit.policy import Policy
+from dtkit.records.rewards import name_of
+from dtkit.run import folder, preparing
+from dtkit.run.identity import model_digest
+from dtkit.run.migrations import older_condition
+from dtkit.run.monitoring import Monitoring, held_out_loss, tensorboard_log
+from dtkit.support.devices import choose_device, device_name, seeded
+from dtkit.support.errors import DtkitError, interruptible, require
+from dtkit.support.files import PathLike, atomic, cache_folder, digest
+from dtkit.support.machine import versions
+from dtkit.support.progress import progress_bar, say
+from dtkit.support.tensors import Weights, under
 
-
-def monitoring_of(evaluations: int, episodes: int, horizon: int | None) -> dict[str, Any] | None:
-    check_count("evaluations", evaluations, 0)
-    check_count("evaluation_episodes", episodes)
-    return asdict(Monitoring(int(evaluations), int(episodes), horizon)) if evaluations else None
-
-
-def horizon_of(data: Dataset) -> int:
-    """Long enough for every episode that a target could ask for."""
-    wanted = data.filter(success=True) if data.has_success else data
-    return max([data.spec.horizon, *map(len, wanted)]) or max(map(len, data))
-
-
-def shape_of(data: Dataset) -> Shape:
-    return measure_shape(data, horizon_of(data), data.has_success, data.spec.ends_at_success, len(data.spec.cameras))
-
-
-def settle(config: Config, data: Dataset) -> Config:
-    """The config with nothing left open."""
-    return recipe.settle(config, data, shape_of(data))
-
-
-def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:
-    """Its episodes, with the films that this model's encoder trains from."""
-    episodes = filmed(data, data.spec)
-    if model.encoder is None:
-        return episodes
-    return model.encoder.precomputed(episodes, run_folder.weights_hash(model.encoder.trunks.state_dict()))
-
-
-def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
-    """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
-    episodes, choices = with_films(data, model.to(device)), model.shape.choices
-    kept, held_out = split(episodes, model.config, model.shape)
-    training = Buffer(*kept, choices, device)
-    model.fit_statistics(training, kept.episodes)
-    return training, Buffer(*held_out, choices, device) if held_out.episodes else None
-
-
-def _load_trunks(encoder: Encoder, run: Path, first: Weights | None) -> None:
-    """From the run if it has begun, or else from the one that it is fine-tuned from, or else from their makers."""
-    weights = run_folder.read_checkpoint(run, "model")[0] if (run / run_folder.CHECKPOINT).exists() else first
-    if weights is None:
-        encoder.fetch()
-    else:
-        run_folder.give_weights(encoder.trunks, weights, "encoder.trunks.")
-
-
-def _check_own(model: DecisionTransformer) -> None:
-    """Before a run folder is claimed for a model that cannot work."""
-    try:
-        own.outputs(model)
-    except (RuntimeError, TypeError, IndexError) as error:
-        raise DtkitError(
-            f"model= does not fit ({error}). A backbone maps (batch, token, {model.config.width}) to the same shape, "
-            f"and a head maps the last of those sizes to {model.config.chunk} actions."
-        ) from error
-
-
-def _start_from(model: DecisionTransformer, weights: Weights, same_rule: bool) -> None:
-    """Keep the statistics that the weights know, except where the new data outgrows them."""
-    features, conditioning = copy.deepcopy(model.features), copy.deepcopy(model.conditioning)
-    run_folder.give_weights(model, weights)
-    model.features.cover(features)
-    if not same_rule or conditioning.best > model.conditioning.best:
-        model.conditioning = conditioning
+LOGS = 50  # times that a run reports its loss
+SECONDS_BETWEEN_CHECKPOINTS = 5
 
 
 def train(
@@ -104,7 +40,7 @@ def train(
     run: PathLike | None = None,
     *,
     init: PathLike | Policy | None = None,
-    model: own.OwnModel | None = None,
+    model: OwnModel | None = None,
     device: str | None = None,
     evaluations: int = 0,
     evaluation_episodes: int = 20,
@@ -122,114 +58,168 @@ def train(
         raise DtkitError("train() needs a Dataset with at least one episode, from load() or Dataset.from_arrays().")
     if not isinstance(config, Config | None):
         raise DtkitError(f"config must be a Config, such as Config.preset('paper-small', context=3), not {config!r}.")
-    data = with_reward(data)
-    assert data.rule is not None
-    if isinstance(data.rule, Named):
-        raise data.rule.missing()
     if tensorboard:
         require("tensorboard", "tensorboard")
-    place = choose_device(device)
-    shape = shape_of(data)
+    data, place = with_reward(data), choose_device(device)
 
-    first_run = None if init is None else Path(init.run if isinstance(init, Policy) else init).expanduser()
-    first_weights = None
-    if first_run:
-        first = run_folder.read_record(first_run)
-        first_weights = _weights_of(init, first_run)
-        config = (config or first.config).filled(asdict(first.config))
-        config = replace(config, squash=first.config.squash)  # it sets what the weights' outputs mean
-        shape = shape.following(first.shape)
-    config = recipe.settle(config or Config(), data, shape)
-    if run is not None and (Path(run).expanduser() / run_folder.RECORD).exists():
-        shape = _as_begun(shape, Path(run).expanduser())
+    # What is to be trained
+    problem, first = preparing.problem_of(data), None if init is None else _first_run(init)
+    if first:
+        config, problem = preparing.tuning(config, first.checked.config), problem.following(first.checked.problem)
+    config = recipe.settle(config or Config(), data, problem)
+    preparing.check_rewards(data, config)
+    made_from = preparing.identity_of(data, config, problem)
+    made_from |= Monitoring(evaluations, evaluation_episodes, horizon).identity(data)
+    made_from |= {"init": first and first.fingerprint, "model": None}
+    if model is not None:  # the number of steps does not change it, so that its run can go further
+        build = partial(DecisionTransformer, replace(config, steps=LOGS), problem, model)
+        made_from["model"] = {"name": name_of(model), "trial": model_digest(build)}
+
+    # What its folder already holds
+    run = cache_folder() / "runs" / digest([made_from, versions()]) if run is None else Path(run).expanduser()
+    record = made_from | preparing.record_of(data, config, problem)
+    if first and "guidance" in first.record:
+        record["guidance"] = first.record["guidance"]
+    ends: dict[int, Path] = {}
+    if (run / folder.RECORD).exists():
+        record = folder.read_record(run)
+        ends = _ends(run, record)
+        if config.steps in ends or (record["config"]["steps"] in ends and config.steps > record["config"]["steps"]):
+            made_from["config"] = made_from["config"] | {"steps": record["config"]["steps"]}
+    folder.check_identity(run, made_from)
 
     with seeded(place, config.seed):
-        network = DecisionTransformer(config, shape, model)
-        identity: dict[str, Any] = {
-            "config": asdict(config),
-            "data": data.fingerprint,
-            "reward": describe_rule(data.rule),
-            "model": None if model is None else {"name": name_of(model), "layers": own.fingerprint(network.own)},
-            "init": first_weights and run_folder.weights_hash(first_weights),
-        }
-        if model is not None:
-            _check_own(network)
-        monitoring = monitoring_of(evaluations, evaluation_episodes, horizon)
-        if monitoring and data.spec.engines:  # a call that asks for no curve takes the run's own
-            identity["monitoring"] = monitoring
-
-        successes = np.array([episode.success for episode in data])
-        policy = Policy(
-            model=network.to(place),
-            spec=data.spec,
-            rule=data.rule,
-            returns=data.returns,
-            successes=successes,
-            default_target=choose_default_target(data.returns, successes, config.target_percentile),
-            horizon=max(horizon_of(data), data.spec.rollout_horizon),
-            own=model,
-            run=cache_folder() / "runs" / digest([identity, versions()]) if run is None else Path(run).expanduser(),
-        )
-        finished = _finished_at(policy.run)
-        goes_further = finished is not None and finished < config.steps
-        if goes_further:
-            identity["config"]["steps"] = finished
-        run_folder.check_identity(policy.run, identity)
-        if finished == config.steps:  # it is only read, so its folder may be read-only
-            fitting.restore(policy)
+        network = DecisionTransformer(config, problem, model, older_condition(record)).to(place)
+        assert data.rule
+        policy = Policy(model=network, spec=data.spec, rule=data.rule, run=run, record=record, own=model)
+        if config.steps in ends:  # it is only read, so its folder may be read-only
+            folder.restore(policy, folder.read_checkpoint(ends[config.steps]))
         else:
-            if "monitoring" in identity:
-                data.spec.make_env().close()  # what keeps it from being built shows now, and not a fifth of the way in
-            if network.encoder:  # a frozen trunk needs its weights before the data is prepared
-                _load_trunks(network.encoder, policy.run, first_weights)
-            training, held_out = prepare(data, network, place)
-            if first_weights:
-                _start_from(network, first_weights, first.reward == identity["reward"])
-            with run_folder.claim(policy.run, identity, _details(policy, data)):
-                if goes_further:
-                    fitting.extend(policy, identity["config"]["steps"])
-                options: dict[str, Any] = {"workers": workers, "tensorboard": tensorboard, "on_log": on_log}
-                fitting.fit(policy, Optimiser(network, training), held_out, **options)
-    stored = run_folder.read_record(policy.run)
+            training, held_out = _begin(policy, data, first)
+            with folder.claim(run, made_from, record):
+                say("\n".join(record.get("summary", ())))
+                _fit(policy, Optimiser(network, training), held_out, workers, tensorboard, on_log)
     network.eval()
-    return replace(policy, default_target=stored.default_target, horizon=stored.horizon)
+    return policy
 
 
-def _as_begun(shape: Shape, run: Path) -> Shape:
-    """A run's weights know the facts that were measured when it began, which a later dtkit may measure otherwise."""
-    if "shape" not in run_folder.read_json(run):  # another trainer's run, which is refused later
-        return shape
-    stored = run_folder.read_record(run).shape
-    is_alike = (stored.observations, stored.actions) == (shape.observations, shape.actions)
-    return shape.following(stored) if is_alike else shape
+class FirstRun(NamedTuple):
+    """What fine-tuning starts from."""
+
+    record: folder.Record
+    checked: folder.Checked
+    weights: Weights
+    fingerprint: str
 
 
-def _weights_of(init: object, run: Path) -> Weights:
-    """The run's last, unless `init` is a policy at another of its checkpoints."""
-    weights, progress = run_folder.read_checkpoint(run, "model")
-    if run_folder.is_corrected(weights):
+def _first_run(init: PathLike | Policy) -> FirstRun:
+    if isinstance(init, Policy):
+        run, record, weights, fingerprint = init.run, init.record, init.weights(), init.fingerprint
+    else:
+        run = Path(init).expanduser()
+        record = folder.read_record(run)
+        weights, _, fingerprint, *_ = folder.read_checkpoint(run / folder.CHECKPOINT)
+    if under("correction/", weights):
         raise DtkitError(
             f"{run} has practised, and its correction would not fit a transformer that trains on. "
             "Give init= the policy from before practice."
         )
-    return init.model.state_dict() if isinstance(init, Policy) and init.step != int(progress["step"]) else weights
+    return FirstRun(record, folder.Checked.of(record, run), weights, fingerprint)
 
 
-def _finished_at(run: Path) -> int | None:
-    if not all((run / name).exists() for name in (run_folder.RECORD, run_folder.CHECKPOINT)):
-        return None
-    step = int(run_folder.read_checkpoint(run, "none")[1]["step"])
-    return step if step == run_folder.read_json(run)["config"]["steps"] else None
+def _ends(run: Path, record: folder.Record) -> dict[int, Path]:
+    """The checkpoints at which a run had finished, by their steps."""
+    ends = {name: path for name, path in folder.checkpoint_files(run).items() if isinstance(name, int)}
+    last, steps = run / folder.CHECKPOINT, record["config"]["steps"]
+    is_finished = last.exists() and folder.read_checkpoint(last, header_only=True).step == steps
+    return ends | {steps: last} if is_finished else ends
 
 
-def _details(policy: Policy, data: Dataset) -> dict[str, Any]:
-    """What `load_policy` needs besides the run's identity."""
-    return {
-        "task": policy.spec.describe(),
-        "shape": asdict(policy.model.shape),
-        "horizon": policy.horizon,
-        "default_target": policy.default_target,
-        "reward_samples": sample_rule(policy.rule, data),
-        "returns": policy.returns.tolist(),
-        "successes": policy.successes.tolist(),
-    }
+def _begin(policy: Policy, data: Dataset, first: FirstRun | None) -> tuple[Buffer, Buffer | None]:
+    """Give the model its first weights and its statistics. Returns the training and held-out steps."""
+    network, last = policy.model, policy.run / folder.CHECKPOINT
+    if network.encoder:  # a frozen trunk needs its weights before the data is prepared
+        weights = folder.read_checkpoint(last).weights if last.exists() else first and first.weights
+        if weights:
+            folder.give_weights(network.encoder.trunks, under("model/encoder.trunks.", weights))
+        else:
+            network.encoder.fetch()
+    training, held_out = preparing.prepare(data, network, network.device)
+    if first:  # keep the statistics that the weights know, except where the new data outgrows them
+        fitted = {name: each.clone() for name, each in network.condition.named_buffers()}
+        folder.give_weights(network, under("model/", first.weights))
+        network.inputs.cover(training.steps.observation, training.actions)
+        if first.record["reward"] != policy.record["reward"] or fitted["best"] > network.condition.best:
+            network.condition.load_state_dict(fitted, strict=False)
+    return training, held_out
+
+
+def _resume(policy: Policy, optimiser: Optimiser) -> None:
+    last = policy.run / folder.CHECKPOINT
+    if not last.exists():
+        folder.save_checkpoint(policy, {})
+    checkpoint = folder.read_checkpoint(last)
+    folder.restore(policy, checkpoint)
+    optimiser.restore(checkpoint.optimiser)
+    # Of the latest steps, since a run may be resumed on another machine.
+    notes: dict[str, Any] = {"device": device_name(optimiser.device), "precision": optimiser.precision}
+    if (steps := policy.config.steps) > policy.record["config"]["steps"]:  # it goes further, and keeps its old end
+        with atomic(policy.run / folder.FINISHED.format(policy.step)) as draft:
+            shutil.copyfile(last, draft)
+        notes |= {"config": policy.record["config"] | {"steps": steps}, "extended_from": policy.step}
+    folder.amend(policy, **notes)
+
+
+def _evenly(first: int, last: int, times: int) -> set[int]:
+    return {first + math.ceil((last - first) * turn / times) for turn in range(1, times + 1)}
+
+
+def _fit(
+    policy: Policy,
+    optimiser: Optimiser,
+    held_out: Buffer | None,
+    workers: int | None,
+    tensorboard: bool,
+    on_log: Callable[[Policy], None] | None,
+) -> None:
+    _resume(policy, optimiser)
+    monitoring = Monitoring(**policy.record.get("monitoring") or {})
+    first, steps = policy.record.get("extended_from", 0), policy.config.steps
+    monitored = _evenly(first, steps, monitoring.evaluations)
+    stops = sorted(step for step in _evenly(first, steps, LOGS) | monitored if step > policy.step)
+
+    def where() -> str:
+        return (
+            f"Training stopped after step {policy.step:,} of {steps:,}. "
+            f"Run it again to go on from the last checkpoint in {policy.run}."
+        )
+
+    began = time.monotonic() - (policy.log[-1]["seconds"] if policy.log else 0)
+    saved_step, saved_at = policy.step, -math.inf
+    board = tensorboard_log(policy) if tensorboard else nullcontext(lambda row: None)
+    with interruptible(where), board as write, progress_bar("Training", steps, "step", policy.step) as bar:
+        for stop in stops:
+            for step in range(policy.step, stop):
+                optimiser.step(step, first)
+                bar.update()
+            row = {"step": stop, "loss": optimiser.take_total() / (stop - policy.step)}
+            if not (math.isfinite(row["loss"]) and optimiser.is_finite()):
+                raise DtkitError(
+                    f"The loss stopped being finite by step {stop}. {policy.run} keeps the checkpoint of step "
+                    f"{saved_step}. Train in a new folder with a lower learning_rate."
+                )
+            policy.step = stop
+            if held_out is not None:
+                row["held_out_loss"] = held_out_loss(policy.model, held_out)
+            if stop in monitored:
+                row |= monitoring.scores(policy, "monitoring", workers)
+            policy.log.append(row | {"seconds": time.monotonic() - began})
+            write(policy.log[-1])
+            if stop in monitored:
+                monitoring.keep_best(policy, workers)
+            if stop == steps or time.monotonic() - saved_at > SECONDS_BETWEEN_CHECKPOINTS:
+                folder.save_checkpoint(policy, optimiser.state())
+                saved_step, saved_at = stop, time.monotonic()
+            bar.set_postfix(loss=f"{row['loss']:.3f}", refresh=False)
+            if on_log:
+                on_log(policy)

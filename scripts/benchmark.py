@@ -22,13 +22,13 @@ from benchmark_readers import measured
 from eager import our_optimiser, seconds, step_times
 
 import dtkit as dt
-from dtkit.devices import choose_device
-from dtkit.files import cache_folder
-from dtkit.machine import describe_machine
 from dtkit.sim import suite
 from dtkit.sim.controller import SUBSTEPS
-from dtkit.tasks import find_task
-from dtkit.tasks.arms.arm import OBSERVATION_KEYS
+from dtkit.support.devices import choose_device
+from dtkit.support.files import cache_folder
+from dtkit.support.machine import describe_machine
+from dtkit.tasks.arms.stock import OBSERVATION_KEYS
+from dtkit.tasks.finding import find_spec
 
 SCALE = 1 / 3  # the quick budget's, so that `make report` and this share their data and policy
 D3RLPY = (  # and what it needs that dtkit does not
@@ -53,7 +53,7 @@ def env() -> None:
     """A whole step with its observation and reward, on one core, along a scripted episode with a grasp."""
     for task in ("lift", "can", "square"):
         episode = dt.load(f"{task}-mixed", scale=0.006)[0]
-        ours, theirs, times = dt.make_env(task), suite.make(find_task(task).env, {}, hard_reset=False), []
+        ours, theirs, times = dt.make_env(task), suite.make(find_spec(task).task.env, {}, hard_reset=False), []
         for _ in range(5):
             ours.reset(options={"state": episode.states[0]})
             theirs.reset()
@@ -90,7 +90,7 @@ def stock_episodes(run: Path, seed: int, episodes: int) -> tuple[int, float]:
     """The paper's way, with robosuite's own step, reset and observations. Returns the steps and their seconds."""
     torch.set_num_threads(1)
     policy, steps = dt.load_policy(run, device="cpu"), 0
-    env, start = suite.make(policy.spec.env, {}, seed=seed), time.perf_counter()
+    env, start = suite.make(policy.spec.task.env, {}, seed=seed), time.perf_counter()
     for _ in range(episodes):
         seen, reward = env.reset(), 0.0
         policy.reset()

@@ -16,7 +16,7 @@ from benchmark_readers import measured
 from eager import our_optimiser
 
 import dtkit as dt
-from dtkit.pictures import SIZE
+from dtkit.records.pictures import SIZE
 from dtkit.sim import suite
 
 CAMERA = "agentview_image"
@@ -61,7 +61,7 @@ def their_training(data: dt.Dataset) -> float:
             config.observation.encoder.rgb.obs_randomizer_class = "CropRandomizer"
             config.observation.encoder.rgb.obs_randomizer_kwargs = {"crop_height": 76, "crop_width": 76}
         obs_utils.initialize_obs_utils_with_config(config)
-        shapes = {key: [at.stop - at.start] for key, at in data.spec.columns.items()} | {CAMERA: [3, SIZE, SIZE]}
+        shapes = {key: [at.stop - at.start] for key, at in data.spec.slices.items()} | {CAMERA: [3, SIZE, SIZE]}
         model = algo_factory("bc", config, shapes, 7, torch.device("cpu"))
     model.set_train()
     seen = {key: torch.rand(THEIR_BATCH, *shape) for key, shape in shapes.items()}
@@ -95,7 +95,7 @@ if __name__ == "__main__":
     episode = lift[-1]
     with loky.ProcessPoolExecutor(1) as process:  # robosuite wants an OpenGL context of its own
         theirs = process.submit(their_rendering, episode.states[:20]).result()
-    ours = rate(lambda: lift.spec.photograph(episode.states, episode.scene, CAMERA), len(episode.states), 5)
+    ours = rate(lambda: lift.spec.sense(CAMERA, episode.states, episode.scene), len(episode.states), 5)
     print(f"Rendering, in one process: {ours:.0f} frames a second against {theirs:.0f}")
     optimiser = our_optimiser(lift, dt.Config(), torch.device("cpu"))
     ours = rate(lambda: optimiser.step(0), optimiser.config.batch, 40)

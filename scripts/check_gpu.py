@@ -18,8 +18,8 @@ import torch
 from eager import our_optimiser, seconds, step_times
 
 import dtkit as dt
-from dtkit.devices import choose_device
-from dtkit.machine import describe_machine
+from dtkit.support.devices import choose_device
+from dtkit.support.machine import describe_machine
 
 HEADS = {
     "flow": dt.Config(head="flow"),

@@ -13,14 +13,14 @@ import h5py
 import numpy as np
 
 import dtkit as dt
-from dtkit.episodes import Running
-from dtkit.rollouts import Actor, episode_seeds, roll_out
+from dtkit.data.rollouts import Actor, episode_seeds, roll_out
+from dtkit.records.episodes import Running
 
 STEPS = 1_000_000
 
 
 def collect(source: Path) -> dt.Dataset:
-    task = dt.load(source).spec
+    spec = dt.load(source).spec
     with h5py.File(source) as file:
         stored = file["metadata/policy"]
         names = ("fc0", "fc1", "last_fc", "last_fc_log_std")
@@ -42,10 +42,10 @@ def collect(source: Path) -> dt.Dataset:
     while (steps := sum(map(len, episodes))) < STEPS:
         # Each call starts its workers afresh, so ask at once for as many episodes as seem to be missing.
         count = 128 + (STEPS - steps) * len(episodes) // max(steps, 1)
-        episodes += roll_out(task, actor_for, episode_seeds("generation", len(episodes), count), label="Recording")
+        episodes += roll_out(spec, actor_for, episode_seeds("generation", len(episodes), count), label="Recording")
     kept = episodes[: np.searchsorted(np.cumsum([*map(len, episodes)]), STEPS) + 1]
-    labels = {"quality": "medium", "origin": "generated", "source": f"{task.name}-medium"}
-    return dt.Dataset([replace(each, name=f"demo_{n}", **labels) for n, each in enumerate(kept)], task)
+    labels = {"quality": "medium", "origin": "generated", "source": f"{spec.task.name}-medium"}
+    return dt.Dataset([replace(each, name=f"demo_{n}", **labels) for n, each in enumerate(kept)], spec)
 
 
 if __name__ == "__main__":

@@ -9,10 +9,11 @@ import torch
 from torch.nn import functional
 
 import dtkit as dt
-from dtkit import training
+from dtkit.method.batches import Batch, Buffer
+from dtkit.method.inputs import Steps
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.optimiser import Optimiser
-from dtkit.method.windows import Batch, Buffer, Steps
+from dtkit.run import preparing
 
 Step = Callable[[int], object]
 
@@ -40,8 +41,8 @@ class Windows(torch.utils.data.Dataset):
 
 def our_optimiser(data: dt.Dataset, config: dt.Config, device: torch.device) -> Optimiser:
     torch.manual_seed(config.seed)
-    model = DecisionTransformer(training.settle(config, data), training.shape_of(data))
-    return Optimiser(model, training.prepare(data, model, device)[0])
+    model = DecisionTransformer(preparing.settle(config, data), preparing.problem_of(data))
+    return Optimiser(model, preparing.prepare(data, model, device)[0])
 
 
 def _attend(query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, rate: float) -> torch.Tensor:
@@ -56,7 +57,7 @@ def eager_step(data: dt.Dataset, config: dt.Config, device: torch.device) -> Ste
     batches = iter(torch.utils.data.DataLoader(windows, config.batch, sampler=sampler))
     optimiser = torch.optim.AdamW(model.parameters(), config.learning_rate, weight_decay=config.weight_decay)
 
-    @mock.patch.multiple("dtkit.method.transformer", dropout=functional.dropout, attend=_attend)
+    @mock.patch.multiple("dtkit.method.model", dropout=functional.dropout, attend=_attend)
     def step(_: int) -> float:
         *window, actions = (part.to(device) for part in next(batches))
         mask = torch.ones_like(window[3][..., None]).bool()

@@ -22,7 +22,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 from dtkit.demos import walkers
 from dtkit.demos.checkpoints import FOLDER
-from dtkit.tasks import find_task
+from dtkit.tasks.finding import find_spec
 
 SNAPSHOT_STEPS = {"long": 8 * 512 * 12, "short": 8 * 512 * 3}
 DECAY_STEPS = {"hopper": 2_000_000, "walker2d": 4_000_000}  # of the learning rate
@@ -47,7 +47,7 @@ def train(task: str, run: str, folder: Path) -> None:
     steps, stop, seed = DECAY_STEPS[task], STOPS[task], SEEDS[run]
     torch.set_num_threads(1)
     torch.distributions.Distribution.set_default_validate_args(False)
-    env = VecNormalize(make_vec_env(lambda: gymnasium.make(find_task(task).env), n_envs=8, seed=seed))
+    env = VecNormalize(make_vec_env(lambda: gymnasium.make(find_spec(task).task.env), n_envs=8, seed=seed))
     model = PPO(
         "MlpPolicy",
         env,
@@ -69,7 +69,7 @@ def train(task: str, run: str, folder: Path) -> None:
 
 def pick(task: str, run: str, folder: Path) -> None:
     snapshots = [load_file(path) for path in sorted(folder.glob("*.safetensors"))]
-    played = [walkers.play(find_task(task), snapshot, range(10)) for snapshot in snapshots]
+    played = [walkers.play(find_spec(task), snapshot, range(10)) for snapshot in snapshots]
     returns = np.array([np.mean([episode.total for episode in episodes]) for episodes in played])
     path = FOLDER / f"{task}.safetensors"
     stored = load_file(path) if path.exists() else {}

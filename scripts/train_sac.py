@@ -19,11 +19,11 @@ from stable_baselines3 import SAC
 from torch.nn import functional
 
 import dtkit as dt
+from dtkit.data.rollouts import episode_seeds
 from dtkit.demos import arms
 from dtkit.demos.checkpoints import FOLDER, Weights
 from dtkit.demos.operators import CanOperator, LiftOperator, Operator, SquareOperator
-from dtkit.episodes import Episode
-from dtkit.rollouts import episode_seeds
+from dtkit.records.episodes import Episode
 
 DISCOUNT = 0.97
 CLONING_WEIGHT = 100

@@ -18,7 +18,7 @@ import zarr
 
 import dtkit as dt
 from dtkit.sim.suite import robosuite
-from dtkit.tasks.arms.arm import OBSERVATION_KEYS
+from dtkit.tasks.arms.stock import OBSERVATION_KEYS
 
 FLAT_CONTROLLER = {
     "type": "OSC_POSE", "input_max": 1, "input_min": -1, "kp": 150, "damping": 1, "impedance_mode": "fixed",
@@ -103,7 +103,7 @@ def write_zarr(path, episodes):
     return path
 
 
-def write_lerobot(folder, version, lengths=(5, 7, 4)):
+def write_lerobot(folder, version, lengths=(5, 7, 4), names=None):
     """Its camera's grey level is ten times the step's number in the whole dataset, as its state is that number."""
     ends, is_shared = np.cumsum(lengths), version == "v3.0"
     index = np.arange(ends[-1])
@@ -113,7 +113,9 @@ def write_lerobot(folder, version, lengths=(5, 7, 4)):
             "observation.state": [[float(each), 1.0] for each in index],
             "action": [[np.sin(each), np.cos(each)] for each in index],
             "episode_index": episode,
-            "frame_index": index - np.repeat(ends - lengths, lengths),
+            "frame_index": (step := index - np.repeat(ends - lengths, lengths)),
+            "timestamp": np.float32(step / 30),
+            "task_index": 0 * index,
         }
     )
     file = (
@@ -121,7 +123,7 @@ def write_lerobot(folder, version, lengths=(5, 7, 4)):
         if is_shared
         else "chunk-{episode_chunk:03d}/episode_{episode_index:06d}"
     )
-    features = {name: {"dtype": "float32", "shape": [2]} for name in ("observation.state", "action")}
+    features = {name: {"dtype": "float32", "shape": [2], "names": names} for name in ("observation.state", "action")}
     features["observation.images.top"] = {"dtype": "video", "shape": [32, 48, 3]}
     info = {"codebase_version": version, "fps": 30, "chunks_size": 1000, "total_episodes": len(lengths)}
     info |= {

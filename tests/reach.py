@@ -36,8 +36,8 @@ class Reach(gymnasium.Env):
         return picture
 
 
-def make():
-    return gymnasium.wrappers.TimeLimit(Reach(), 30)
+def make(limit=30):
+    return gymnasium.wrappers.TimeLimit(Reach(), limit)
 
 
 def make_seen():

@@ -1,10 +1,12 @@
+import shutil
+
 import numpy as np
 import pytest
 import reach
 from helpers import chase, small, write_lerobot
 
 import dtkit as dt
-from dtkit.method.actor import Actor
+from dtkit.policy import Actor
 from dtkit.tasks.arms.arm import Arm
 
 KEYS = ["agentview_image", "robot0_eye_in_hand_image", "robot0_eef_pos"]
@@ -16,7 +18,7 @@ def seeing(lift):
 
 
 def test_a_training_frame_is_the_one_that_a_rollout_sees_and_it_looks_only_to_plan(seeing, monkeypatch):
-    seen, observe = {}, Actor._observations
+    seen, observe = {}, Actor._remember
 
     def noting(actor, running):
         def look():
@@ -25,7 +27,7 @@ def test_a_training_frame_is_the_one_that_a_rollout_sees_and_it_looks_only_to_pl
 
         return observe(actor, running._replace(look=look))
 
-    monkeypatch.setattr(Actor, "_observations", noting)
+    monkeypatch.setattr(Actor, "_remember", noting)
     episodes = dt.evaluate(dt.load_policy(seeing.run), episodes=1, horizon=9).episodes
     assert list(seen) == [0, 4, 8] and seen[8].std() > 10 and (seen[0] != seen[8]).any()
     for step, pictures in seen.items():
@@ -33,7 +35,7 @@ def test_a_training_frame_is_the_one_that_a_rollout_sees_and_it_looks_only_to_pl
 
 
 def test_frames_are_rendered_once(seeing, monkeypatch):
-    monkeypatch.setattr(Arm, "photograph", None)
+    monkeypatch.setattr(Arm, "photograph", lambda *call: pytest.fail("it rendered again"))
     assert dt.train(dt.load("lift-mixed", scale=0.006, keys=KEYS)[:1], small(steps=1)).step == 1
 
 
@@ -94,3 +96,40 @@ def test_a_pretrained_encoder_is_fetched_once_and_a_frozen_one_runs_once(frozen,
     np.testing.assert_array_equal(first, second)
     counted = int(policy.model.encoder.trunks[0].network.bn1.num_batches_tracked)
     assert sum(fetched) == 1 and counted == (0 if frozen else 2)
+
+
+RGB = np.random.default_rng(0).integers(256, size=(2, 84, 84, 3), dtype=np.uint8)
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        (RGB / 255, RGB),
+        (np.moveaxis(RGB, 3, 1), RGB),
+        (np.concatenate([RGB, np.full_like(RGB[..., :1], 255)], 3), RGB),
+        (RGB[..., :1], RGB[..., [0, 0, 0]]),
+        (RGB[..., 0], RGB[..., [0, 0, 0]]),
+    ],
+    ids=["floats", "channels first", "RGBA", "grey", "grey with no channel"],
+)
+def test_every_usual_form_of_a_picture_is_read_alike(given, wanted):
+    for observations, key in [({"top": given}, "top"), (given, "pixels")]:
+        data = dt.Dataset.from_arrays([observations], [np.ones((2, 1))])
+        np.testing.assert_array_equal(data.pictures(0, 1)[key], wanted[1])
+
+
+DEPTHS = [RGB[..., 0].astype(np.uint16), RGB[..., :1] / 255, RGB[..., [0, 1, 2, 0]]]
+STACKS = [np.stack([RGB, RGB], 1), np.stack([RGB[..., 0]] * 4, 1), np.stack([RGB[..., 0]] * 6, 1)]
+
+
+@pytest.mark.parametrize("given", [*DEPTHS, *STACKS, RGB / 128 - 1, 1.0 * RGB])
+def test_depths_stacks_and_floats_of_another_range_are_refused_by_name(given):
+    with pytest.raises(dt.DtkitError, match="wrist holds"):
+        dt.Dataset.from_arrays([{"wrist": given}], [np.ones((2, 1))])
+
+
+def test_collected_pictures_outlive_the_cache(empty_cache, tmp_path):
+    data = dt.collect(reach.make_seen, reach.operator, 2)
+    dt.train(data, small(steps=1))
+    shutil.rmtree(empty_cache)
+    assert dt.load(data.save(tmp_path / "seen.hdf5")).pictures(1, 0)["top"].max() > 200

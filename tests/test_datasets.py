@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 import dtkit as dt
 from dtkit.demos.checkpoints import FOLDER
-from dtkit.tasks.task import Task
+from dtkit.tasks.spec import Spec
+from dtkit.tasks.task import Recorded
 
 steps = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size=12)
 
@@ -19,7 +20,7 @@ steps = st.lists(st.tuples(st.floats(0, 1), st.booleans()), min_size=1, max_size
 def dataset(rows, ends_at_success=True):
     rewards, success = zip(*rows, strict=True)
     data = dt.Dataset.from_arrays([np.ones((len(rows), 2))], [np.ones((len(rows), 1))], [rewards], success=[success])
-    return dt.Dataset(data, Task("custom", options={"ends_at_success": ends_at_success}))
+    return dt.Dataset(data, Spec(Recorded("custom", options={"ends_at_success": ends_at_success})))
 
 
 @given(steps, st.integers(0, 600), st.booleans())

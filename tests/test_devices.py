@@ -8,11 +8,11 @@ import torch
 from helpers import python, small
 
 import dtkit as dt
-from dtkit import devices, training
-from dtkit.method.layers import dropout
-from dtkit.method.transformer import attend
+from dtkit.method.model import attend, dropout
+from dtkit.run import preparing
 from dtkit.study.studies import ray_request
-from dtkit.workers import Pool
+from dtkit.support import devices
+from dtkit.support.workers import Pool
 
 
 def test_a_gpu_that_torch_cannot_start_is_named(monkeypatch, recwarn):
@@ -52,9 +52,9 @@ def test_a_run_records_its_device_and_precision(toy, monkeypatch, tmp_path, bf16
 @pytest.mark.parametrize("head", ["flow", "gmm", "mse"])
 def test_bf16_rounds_neither_inputs_nor_outputs(lift, tokens, head):
     model = dt.train(lift, small(steps=1, context=2, tokens=tokens, head=head), device="cpu").model
-    buffer, _ = training.prepare(lift, model, torch.device("cpu"))
-    batch, types = model.augmented_batch(buffer, buffer.sample(4)), []
-    for part in (model.tokens, model.head, model.value):
+    buffer, _ = preparing.prepare(lift, model, torch.device("cpu"))
+    batch, types = model.batch(buffer, buffer.sample(4)), []
+    for part in (model.tokens, model.head, model.condition):
         layers = [layer for layer in part.modules() if isinstance(layer, torch.nn.Linear)]
         layers[0 if part is model.tokens else -1].register_forward_hook(lambda *call: types.append(call[2].dtype))
     with torch.autocast("cpu", torch.bfloat16):

@@ -35,7 +35,7 @@ def test_examples_run_at_a_tiny_size(page, lift, tmp_path, monkeypatch):
     monkeypatch.setattr(dt, "improve", partial(dt.improve, updates=1, episodes=2))
     monkeypatch.setattr(dt, "load", lambda source, **options: load(source, **options | {"scale": 0.006}))
     monkeypatch.setattr("dtkit.tasks.arms.arm.Arm.horizon", 3)
-    monkeypatch.setattr("dtkit.training.horizon_of", lambda data: 3)
+    monkeypatch.setattr("dtkit.run.preparing.horizon_of", lambda data: 3)
     lift.save("demos.hdf5")
     names = {}
     for example in blocks(MANUAL[page], "python"):

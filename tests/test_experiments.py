@@ -3,8 +3,8 @@
 import pytest
 
 import dtkit as dt
-from dtkit.errors import Interrupted
 from dtkit.show import Experiment
+from dtkit.support.errors import Interrupted
 
 SMALL = {"config": {"width": 16, "seed": 1}, "steps": 4}
 

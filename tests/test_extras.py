@@ -14,7 +14,7 @@ import dtkit as dt
 from dtkit.show.cli import main
 from dtkit.study.plans import read_study
 from dtkit.study.studies import run_study
-from dtkit.tasks.arms.arm import OBSERVATION_KEYS
+from dtkit.tasks.arms.stock import OBSERVATION_KEYS
 
 pytestmark = pytest.mark.slow
 

@@ -10,7 +10,7 @@ from dtkit.formats.d4rl import normalised_score
 
 def test_d4rl_episodes_end_at_either_flag_and_drop_the_fragment(tmp_path):
     data = dt.load(write_d4rl(tmp_path / "data.hdf5"))
-    assert (data.spec.env, data.returns.tolist()) == ("Hopper-v4", [6, 39])
+    assert (data.spec.task.env, data.returns.tolist()) == ("Hopper-v4", [6, 39])
     assert [each.terminated for each in data] == [True, False]
 
 
@@ -42,7 +42,7 @@ def test_minari_data_is_evaluated_in_its_own_version():
         data = dt.load(source, task="walker2d")
         assert data.returns == pytest.approx([each.rewards.sum() for each in stored])
         np.testing.assert_allclose(data[1].observations, stored[1].observations[:-1], rtol=1e-6)
-    assert dt.evaluate(dt.train(data, small()), episodes=1, horizon=3).episodes.spec.env == "Walker2d-v5"
+    assert dt.evaluate(dt.train(data, small()), episodes=1, horizon=3).episodes.spec.task.env == "Walker2d-v5"
     assert normalised_score(1000, data) is None
 
 

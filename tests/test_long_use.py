@@ -9,7 +9,7 @@ import pytest
 import dtkit as dt
 from dtkit.show.backlog import Job
 from dtkit.show.scrubber import SLOTS
-from dtkit.workers import Pool
+from dtkit.support.workers import Pool
 
 pytestmark = pytest.mark.slow
 

@@ -1,6 +1,8 @@
 """One contract, for either tokenisation with any head."""
 
 import itertools
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -18,10 +20,12 @@ from torch.distributions import (
 )
 
 import dtkit as dt
+from dtkit.method.batches import Buffer
 from dtkit.method.config import PRESETS
 from dtkit.method.heads import Flow, Mixture
-from dtkit.method.optimiser import learning_rate
-from dtkit.method.windows import Buffer, Steps, windows_at
+from dtkit.method.inputs import Steps, windows_at
+from dtkit.method.optimiser import Optimiser, learning_rate
+from dtkit.run.preparing import prepare, problem_of
 from dtkit.show.experiment import Experiment
 
 CONTEXT = 4
@@ -45,7 +49,7 @@ def policy(request, lift):
 
 def buffer(policy):
     episodes = dt.evaluate(policy, episodes=2, horizon=7).episodes
-    return Buffer(episodes, np.ones(2), policy.model.shape.choices, CPU)
+    return Buffer(episodes, np.ones(2), policy.model.problem, CPU)
 
 
 def scrambled(window, first):
@@ -78,7 +82,7 @@ def test_a_rollout_sees_what_training_would(policy, monkeypatch):
     seen, act = [], policy.model.act
     monkeypatch.setattr(policy.model, "act", lambda window, *noise: seen.append(window) or act(window, *noise))
     episode = dt.evaluate(policy, 5.0, episodes=1, horizon=8).episodes[0]
-    steps = Buffer([episode], np.ones(1), policy.model.shape.choices, CPU).steps
+    steps = Buffer([episode], np.ones(1), policy.model.problem, CPU).steps
     steps = steps._replace(return_to_go=steps.return_to_go + 5.0 - episode.total)
     assert len(seen) == 4
     for turn, window in enumerate(seen):
@@ -89,7 +93,7 @@ def test_a_rollout_sees_what_training_would(policy, monkeypatch):
 def test_windows_and_chunks_stay_inside_their_episode(lengths, context, chunk):
     marks = [np.full((length, 1), index + 1.0) for index, length in enumerate(lengths)]
     data = dt.Dataset.from_arrays(marks, marks, [np.ones(length) for length in lengths])
-    steps = Buffer(data, np.ones(len(data)), 0, CPU)
+    steps = Buffer(data, np.ones(len(data)), problem_of(data), CPU)
     window, actions, mask, *_ = steps.batch(steps.sample(64), context, chunk)
     mark = window.observation[:, :1]
     assert (window.observation == mark).all() and (actions == mark[..., None]).all()
@@ -99,7 +103,7 @@ def test_windows_and_chunks_stay_inside_their_episode(lengths, context, chunk):
 
 @pytest.mark.parametrize(("switch", "part"), [("use_return", "return_to_go"), ("use_action", "previous")])
 def test_switches_hide_their_input(toy, switch, part):
-    window, _ = windows_at(Buffer(toy, np.ones(len(toy)), 0, CPU).steps, torch.tensor([3]), 2)
+    window, _ = windows_at(Buffer(toy, np.ones(len(toy)), problem_of(toy), CPU).steps, torch.tensor([3]), 2)
     changed = window._replace(**{part: getattr(window, part) - 0.5})
     for shown in (True, False):
         model = dt.train(toy, small(context=2, **{switch: shown}), device="cpu").model
@@ -201,9 +205,32 @@ def test_a_flow_learns_both_modes_and_not_their_mean():
     assert (samples.abs() > 0.7).float().mean() > 0.8 and 0.3 < (samples > 0).float().mean() < 0.7
 
 
-@given(st.floats(0.5, 2))
-def test_a_warped_chunk_is_the_same_path_at_another_speed(speed):
-    ramp = np.arange(40.0)[:, None]
-    steps = Buffer(dt.Dataset.from_arrays([ramp], [ramp], [ramp]), np.ones(1), 0, CPU)
-    batch = steps.batch(torch.tensor([3]), 1, 10, torch.tensor([[speed]]))
-    torch.testing.assert_close(batch.actions.flatten(), 3 + speed * torch.arange(10.0))
+@given(st.lists(st.integers(1, 6), min_size=1, max_size=4), st.integers(1, 3), st.integers(1, 4))
+def test_a_batch_offers_what_each_chunk_led_to(lengths, context, chunk):
+    seen = [100.0 * index + np.arange(length + 1) for index, length in enumerate(lengths)]
+    ends = [index % 2 == 0 for index in range(len(lengths))]
+    data = dt.Dataset.from_arrays(seen, [each[1:] for each in seen], [each[1:] for each in seen], terminated=ends)
+    steps = Buffer(data, np.ones(len(data)), problem_of(data), CPU)
+    batch = steps.with_outcomes(steps.batch(steps.sample(16), context, chunk))
+    outcomes = batch.rewards, batch.next_window.observation, batch.terminated, batch.truncated
+    for now, *found in zip(*(part.flatten().tolist() for part in (batch.window.observation, *outcomes)), strict=True):
+        index, step = divmod(int(now), 100)
+        later = seen[index][step + 1 :][:chunk]
+        is_end = later[-1] == seen[index][-1]
+        assert found == [later.sum(), later[-1], is_end and ends[index], is_end and not ends[index]]
+
+
+def test_a_step_and_an_act_each_cross_few_files(toy):
+    def crossed(call):
+        files = set()
+        sys.setprofile(lambda frame, *_: files.add(Path(frame.f_code.co_filename)))
+        call()
+        sys.setprofile(None)
+        return {path.stem for path in files if path.is_relative_to(Path(dt.__file__).parent)}
+
+    policy = dt.train(toy, small(steps=1), device="cpu")
+    optimiser = Optimiser(policy.model, prepare(toy, policy.model, CPU)[0])
+    assert crossed(optimiser._step) == {"optimiser", "batches", "inputs", "conditions", "model", "heads"}
+    policy.reset()
+    acting = crossed(lambda: [policy.act([0, 0, 0]) for _ in range(2)])
+    assert acting == {"policy", "rewards", "inputs", "conditions", "model", "heads"}

@@ -12,6 +12,7 @@ import torch
 from helpers import small
 
 import dtkit as dt
+from dtkit.data.filming import frames
 from dtkit.study.plans import read_study
 
 
@@ -45,7 +46,7 @@ def test_files_name_the_function_and_it_is_passed_again(data, policy, tmp_path):
 
 
 def test_video_comes_from_its_own_render(data, policy):
-    hand = data.spec.frames(data[0], np.array([0, len(data[0])]), 64)[..., 0] > 128
+    hand = frames(data[0], data.spec, np.array([0, len(data[0])]), 64)[..., 0] > 128
     assert np.abs(np.argwhere(hand[1]).mean(0)[::-1] / 28 - 8 / 7 - data[0].final_observation[2:]).max() < 0.1
     assert '"video": "AAAA' in dt.slider(policy, data, stops=2)._repr_html_()
 

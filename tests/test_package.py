@@ -1,5 +1,7 @@
 """The shape of the library, and what it does on a full disk."""
 
+import ast
+import graphlib
 import re
 from pathlib import Path
 
@@ -9,23 +11,9 @@ from helpers import python
 import dtkit as dt
 
 PACKAGE = Path(dt.__file__).parent
-RECORDS = ["errors", "validation", "files", "yaml_files", "devices", "machine", "progress", "workers"]
-RECORDS += ["intervals", "naming", "pictures", "episodes"]
-VERBS = [
-    "migrations",
-    "policy",
-    "run_folder",
-    "run_table",
-    "evaluation",
-    "fitting",
-    "training",
-    "exploration",
-    "practice_folder",
-    "practice",
-]
 # The method comes before the simulator, so that it can know neither tasks nor formats.
-LAYERS = [*RECORDS, "rewards", "method", "sim", "tasks", "rollouts", "data", "formats", "demos", "sources", *VERBS]
-LAYERS += ["study", "show"]
+LAYERS = ["support", "records", "method", "sim", "tasks", "data", "demos", "formats", "loading", "policy", "practice"]
+LAYERS += ["run", "evaluation", "training", "improving", "study", "show"]
 
 
 def test_importing_is_silent_and_loads_nothing_heavy():
@@ -46,6 +34,18 @@ def test_imports_point_down():
         assert set(imported) <= set(LAYERS[: LAYERS.index(layer) + 1]), path
 
 
+def test_no_file_imports_itself_by_any_route():
+    files = {".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
+    graph = {}
+    for module, path in files.items():
+        imports = [node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.ImportFrom)]
+        named = {
+            name for node in imports for each in node.names for name in (node.module, f"{node.module}.{each.name}")
+        }
+        graph[module.removesuffix(".__init__")] = named & files.keys()
+    assert graph["dtkit.training"] and len(list(graphlib.TopologicalSorter(graph).static_order())) == len(files)
+
+
 @pytest.mark.parametrize("name", dt.__all__)
 def test_every_public_name_is_in_the_manual(name):
     assert getattr(dt, name).__name__ == name
@@ -56,7 +56,7 @@ def test_a_full_disk_leaves_nothing_half_written(toy, tmp_path, empty_cache):
     script = """
 import resource, signal, sys, pytest, dtkit as dt
 from pathlib import Path
-from dtkit.files import write_text
+from dtkit.support.files import write_text
 signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
 resource.setrlimit(resource.RLIMIT_FSIZE, (8000, 8000))
 data = dt.load("toy.hdf5")  # its cache entry does not fit, which costs only time

@@ -7,7 +7,7 @@ from scipy.stats import ks_2samp
 
 import dtkit as dt
 from dtkit.demos.operators import CanOperator, LiftOperator, SquareOperator, Style
-from dtkit.tasks import TASKS
+from dtkit.tasks.finding import TASKS
 
 OPERATORS = {"lift": LiftOperator, "can": CanOperator, "square": SquareOperator}
 ARMS = {name: TASKS[name].env for name in OPERATORS}
@@ -92,10 +92,16 @@ def test_both_engines_give_a_policy_the_same_episode(lift_policy):
 def test_robosuites_late_relative_pose_does_not_reach_a_policy():
     policy, env = dt.train(dt.load("can-mixed", scale=0.001), small(chunk=1)), stock("PickPlaceCan")
     raw = env.reset()
-    for _ in range(3):
-        late = {key: raw["object-state" if key == "object" else key].copy() for key in policy.spec.columns}
+
+    def act(seen):
+        policy.reset()
+        return policy.act(seen)
+
+    for step in range(3):
+        late = {key: raw["object-state" if key == "object" else key].copy() for key in policy.keys}
         current = stock_observation(env)
-        assert np.abs(late["object"] - current["object"]).max() > 0.001
-        actions = [(policy.reset(), policy.act(seen))[1] for seen in (late, current)]
-        np.testing.assert_allclose(*actions, atol=5e-3)
+        assert np.abs(late["object"] - current["object"])[:7].max() > 0.001
+        # After a step, robosuite's world poses are a substep behind the state too, which nothing can mend.
+        other = current if step == 0 else late | {"object": np.r_[np.zeros(7), late["object"][7:]]}
+        np.testing.assert_allclose(act(late), act(other), atol=1e-5)
         raw = env.step(np.r_[0, 0, -1, 0, 0, 1, 0])[0]

@@ -1,4 +1,5 @@
 import json
+import shutil
 from functools import partial
 
 import numpy as np
@@ -11,11 +12,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit import exploration, practice
-from dtkit.method import learner
-from dtkit.method.correction import STRENGTHS, Correction
-from dtkit.method.explorer import decisions_of
-from dtkit.practice_folder import PracticeFolder
+from dtkit import improving
+from dtkit.practice import exploration, learner
+from dtkit.practice.correction import STRENGTHS, Correction
+from dtkit.practice.exploration import decisions_of
+from dtkit.run.practice_folder import PracticeFolder
 
 improve = partial(dt.improve, updates=8, episodes=16, workers=1)
 
@@ -69,24 +70,26 @@ def test_the_slider_reaches_from_the_old_returns_to_the_new(policy, better):
 
 
 @given(st.lists(st.floats(-1e4, 1e4), min_size=9, max_size=9), st.floats(-1e4, 1e4), st.floats(0, 1e3))
-def test_the_dial_rises_with_the_target_whatever_was_measured(measured, default, span):
+def test_the_strength_rises_with_the_target_whatever_was_measured(measured, default, span):
     correction = Correction(small(execute=1), 3, 2)
     correction.begin(0.1, default - span, default)
-    torch.testing.assert_close(correction.dial(correction.returns)[1], torch.tensor(STRENGTHS))
+    torch.testing.assert_close(correction.strength_for(correction.returns)[1], torch.tensor(STRENGTHS))
     correction.calibrate(np.array(measured)[:, None])
-    asked, strength = correction.dial(torch.linspace(-2e4, 2e4, 200))
+    asked, strength = correction.strength_for(torch.linspace(-2e4, 2e4, 200))
     assert (asked.diff() >= 0).all() and (strength.diff() >= 0).all()
     _, top = correction.reach
     assert top == pytest.approx(measured[-1], abs=1e-2)
-    assert [float(each) for each in correction.dial(torch.tensor([top]))] == pytest.approx([default, 1], abs=1e-2)
+    assert [float(each) for each in correction.strength_for(torch.tensor([top]))] == pytest.approx(
+        [default, 1], abs=1e-2
+    )
 
 
-def test_under_a_sparse_reward_the_dial_is_the_chance_of_success():
+def test_under_a_sparse_reward_the_strength_is_the_chance_of_success():
     correction = Correction(small(execute=1), 3, 2)
     correction.begin(0.1, 1, 1)
     correction.calibrate(1.0 * (np.arange(10) < np.arange(1, 10)[:, None]))
     assert correction.reach == pytest.approx((0.5, 0.9))
-    assert correction.dial(torch.tensor([0.5, 0.99]))[1].tolist() == [0, 1]
+    assert correction.strength_for(torch.tensor([0.5, 0.99]))[1].tolist() == [0, 1]
 
 
 def test_more_rounds_need_no_episodes_and_take_no_scores_of_other_weights(data, tmp_path):
@@ -131,7 +134,7 @@ def test_a_stopped_practice_ends_as_an_unbroken_one(policy, data, better, tmp_pa
             patch.setattr(module, name, stopping(getattr(module, name), call))
             improve(policy, data, 2, tmp_path)
     resumed = improve(policy, data, 2, tmp_path)
-    torch.testing.assert_close(resumed.model.state_dict(), better.model.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(resumed.weights(), better.weights(), rtol=0, atol=0)
     assert dt.load(tmp_path / "episodes.hdf5").fingerprint == dt.load(better.run / "episodes.hdf5").fingerprint
     before = snapshot(tmp_path)
     improve(policy, data, 2, tmp_path)
@@ -151,13 +154,13 @@ def test_a_round_that_does_harm_is_not_handed_back(policy, data, tmp_path, monke
 
     monkeypatch.setattr(exploration, "decisions_of", backwards)
     kept = improve(policy, data, 1, tmp_path)
-    torch.testing.assert_close(kept.model.state_dict(), policy.model.state_dict(), rtol=0, atol=0)
+    torch.testing.assert_close(kept.weights(), policy.weights(), rtol=0, atol=0)
     assert json.loads((tmp_path / "run.json").read_text())["practice"]["round"] == 0
 
 
 def test_speed_is_not_bought_with_failures():
-    assert not practice.is_no_worse({"return": 9, "success": 0.8}, {"return": 1, "success": 0.9})
-    assert practice.is_no_worse({"return": 9, "success": np.nan}, {"return": 1, "success": np.nan})
+    assert not improving.is_no_worse({"return": 9, "success": 0.8}, {"return": 1, "success": 0.9})
+    assert improving.is_no_worse({"return": 9, "success": np.nan}, {"return": 1, "success": np.nan})
 
 
 def test_choices_can_be_practised():
@@ -174,3 +177,17 @@ def test_data_with_no_simulator_and_a_folder_of_other_files_are_refused(toy, pol
         dt.improve(dt.train(toy, small()), toy)
     with pytest.raises(dt.DtkitError, match="did not write"):
         dt.improve(policy, data, run=policy.run)
+
+
+def test_fewer_rounds_give_back_the_policy_of_more(policy, data, better):
+    before = snapshot(better.run)
+    assert improve(policy, data, 1, better.run).fingerprint == better.fingerprint
+    assert snapshot(better.run) == before
+
+
+def test_practice_keeps_the_record_of_its_own_policy_whatever_the_folder_now_holds(data, tmp_path):
+    old = dt.train(data, small(), tmp_path / "run")
+    shutil.rmtree(old.run)
+    dt.train(dt.relabel(data, dt.SuccessBonus(100)), small(width=8), tmp_path / "run")
+    again = dt.load_policy(improve(old, data, 1, updates=1, episodes=2).run)
+    assert (again.rule, again.config, list(again.returns)) == (old.rule, old.config, list(old.returns))

@@ -10,10 +10,10 @@ from helpers import arrays_of, assert_same, python, small, write_demos
 from scipy.stats import spearmanr
 
 import dtkit as dt
-from dtkit import training
 from dtkit.formats.d4rl import normalised_score
-from dtkit.method.mirror import find_mirror, reflected
-from dtkit.tasks import env_args
+from dtkit.method.batches import reflected
+from dtkit.run import preparing
+from dtkit.tasks.finding import arm_task
 
 
 @pytest.mark.parametrize(
@@ -59,8 +59,8 @@ def test_old_observations_without_states_are_put_in_todays_layout(reference, fil
 
 def test_the_flat_controller_is_the_default_one(reference):
     stated = json.loads((reference / "robomimic" / "can_env_args_1.4.1.json").read_text())
-    task = env_args.task_from_settings(stated["env_name"], stated["env_kwargs"])
-    assert (task.name, task.engine().name) == ("can", "compiled")
+    task = arm_task(stated["env_name"], stated["env_kwargs"])
+    assert (task.name, task.engines[0].name) == ("can", "compiled")
 
 
 @pytest.mark.parametrize(
@@ -74,7 +74,7 @@ def test_the_flat_controller_is_the_default_one(reference):
 )
 def test_d4rl_answers(reference, file, env, lengths, returns):
     data = dt.load(reference / "d4rl" / f"{file}.hdf5")
-    assert (data.spec.env, [*map(len, data)]) == (env, lengths)
+    assert (data.spec.task.env, [*map(len, data)]) == (env, lengths)
     assert data.returns == pytest.approx(returns, abs=0.01)
     poster = {"hopper": (1672.53, 52.0), "walker2d": (3211.27, 69.9)}[data.task]
     assert normalised_score(poster[0], data) == pytest.approx(poster[1], abs=0.05)
@@ -102,9 +102,10 @@ def test_absolute_actions_are_found_where_the_file_says_delta(reference):
     data = dt.load(reference / "faults" / "square_absolute_actions.hdf5")
     assert max(np.abs(np.diff(each.actions[:, 3:6], axis=0)).max() for each in data) < 1
     policy = dt.train(data, dt.Config(steps=20, width=16))
-    assert policy.model.features.tracked[:3] == (0, 1, 2)
+    assert policy.model.inputs.tracked[:3] == (0, 1, 2)
     assert len(dt.evaluate(policy, episodes=1, horizon=3).episodes[0]) == 3
     env = dt.make_env(data.spec)
+    assert env.action_space.contains(data[0].actions[30])
     env.reset(options={"state": data[0].states[30]})
     np.testing.assert_allclose(env.step(data[0].actions[30])[0][:3], data[0].observations[31, :3], atol=1e-3)
 
@@ -121,10 +122,9 @@ def test_pusht_is_rebuilt_alike_in_every_process(reference):
 
 def test_a_reflected_pusht_episode_could_have_been_recorded(reference):
     data = dt.load(reference / "pusht" / "pusht_cchi_v7_replay.zarr", task="pusht")
-    shape = training.shape_of(data)
-    mirror, env = find_mirror(data, shape), dt.make_env("pusht")
+    problem, env = preparing.problem_of(data), dt.make_env("pusht")
     for episode in data[:5]:
-        image = reflected(episode, mirror, shape)
+        image = reflected(episode, problem)
         assert 0 <= image.observations[:, 4].min() <= image.observations[:, 4].max() < 2 * np.pi + 0.01
         env.reset(options={"state": image.observations[0]})
         for action in image.actions[:40]:

@@ -118,7 +118,7 @@ def test_success_without_a_simulator_is_read_only_from_rewards_that_mean_it(key,
 @pytest.mark.parametrize(("scale", "factor"), [(5, 5), (0.5, 0.5), (None, 2.25)])
 def test_without_states_a_files_own_reward_scale_is_taken_out(lift, scale, factor, shaped, path):
     wanted = dt.relabel(lift[:1], dt.Dense() if shaped else dt.Sparse())[0]
-    demo = {f"obs/{key}": wanted.observations[:, part] for key, part in lift.spec.columns.items()}
+    demo = {f"obs/{key}": wanted.observations[:, part] for key, part in lift.spec.slices.items()}
     demo |= {"actions": wanted.actions, "rewards": factor * wanted.rewards}
     data = dt.load(write_demos(path, [demo], "Lift", reward_scale=scale, reward_shaping=shaped))
     assert (data.spec.sparse, data[0].successes.tolist()) == (not shaped, wanted.successes.tolist())

@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit.intervals import mean_interval, rate_interval
-from dtkit.rollouts import PURPOSES, episode_seeds
+from dtkit.data.rollouts import PURPOSES, episode_seeds
+from dtkit.support.intervals import mean_interval, rate_interval
 
 
 @pytest.mark.parametrize(
@@ -110,7 +110,7 @@ def test_bad_tasks_states_and_actions_are_refused():
 
 def test_act_takes_a_dict_and_names_what_else_it_is_given(lift_policy):
     observation, info = dt.make_env("lift").reset(seed=0)
-    named = {key: observation[part] for key, part in reversed(lift_policy.spec.columns.items())}
+    named = {key: observation[part] for key, part in reversed(lift_policy.spec.slices.items())}
     flat, by_name = ((lift_policy.reset(), lift_policy.act(each))[1] for each in (observation, named))
     np.testing.assert_array_equal(flat, by_name)
     for wrong, cause in [((observation, info), "pair"), ({"object": 0}, "lacks"), ("up", "array of numbers")]:

@@ -9,6 +9,8 @@ import torch
 from helpers import small
 
 import dtkit as dt
+from dtkit.practice.correction import PractisedPolicy
+from dtkit.run.monitoring import Monitoring
 
 
 @pytest.fixture(scope="module")
@@ -35,19 +37,19 @@ def test_a_finished_run_goes_further_and_keeps_its_old_end(data, tmp_path):
     assert further.log[: len(first.log)] == first.log and further.log[-1]["loss"] < first.log[-1]["loss"]
     assert dt.load_policy(tmp_path).step == dt.load_policy(tmp_path).config.steps == 200
     torch.testing.assert_close(dt.load_policy(tmp_path, checkpoint=20).model.state_dict(), first.model.state_dict())
-    for config in (small(), small(steps=300, width=8)):
+    again = dt.train(data, small(), tmp_path)  # as when a script that goes further is run twice
+    assert (again.fingerprint, dt.load_policy(tmp_path).step) == (first.fingerprint, 200)
+    for config in (small(steps=100), small(steps=300, width=8)):
         with pytest.raises(dt.DtkitError, match="different run"):
             dt.train(data, config, tmp_path)
 
 
 def test_the_best_checkpoint_is_kept_and_scored_on_other_starts(data, tmp_path, monkeypatch):
-    from dtkit import fitting
-
     scores, starts = iter([1, 9, 5, 7]), []
     monkeypatch.setattr(
-        fitting,
-        "_scores",
-        lambda policy, purpose, *_: starts.append((policy.step, purpose)) or {"return": next(scores)},
+        Monitoring,
+        "scores",
+        lambda _, policy, purpose, workers: starts.append((policy.step, purpose)) or {"return": next(scores)},
     )
     last = dt.train(data, small(steps=30), tmp_path, evaluations=3)
     best = dt.load_policy(tmp_path, checkpoint="best")
@@ -81,9 +83,10 @@ def test_onnx_acts_as_the_policy_does(kind, lift, data, tmp_path):
     }[kind]()
     policy = dt.train(data, config)
     if kind == "practised":
-        correction = policy.model.add_correction()
-        correction.begin(0.3, policy.default_target - 5, policy.default_target)
-        correction.calibrate(policy.default_target + np.arange(-6, 3)[:, None])
+        default, policy = policy.default_target, PractisedPolicy.around(policy)
+        correction = policy.correction
+        correction.begin(0.3, default - 5, default)
+        correction.calibrate(default + np.arange(-6, 3)[:, None])
         correction.network[-1].reset_parameters()
     path = policy.export(tmp_path / "policy.onnx")
     session = onnxruntime.InferenceSession(path)
@@ -113,19 +116,16 @@ def test_onnx_acts_as_the_policy_does(kind, lift, data, tmp_path):
         np.testing.assert_allclose(actions[: len(taken)], taken, atol=1e-3)
 
 
-def test_a_run_from_before_a_setting_acts_and_loads_as_it_did(tmp_path):
-    places = np.random.default_rng(0).normal(size=(6, 1, 2)) + np.linspace(0, 0.1, 20)[:, None]
-    data = dt.Dataset.from_arrays(list(places), list(places + 0.01))
-    first = dt.train(data, small(use_offsets=False), tmp_path)
-    stored = json.loads((tmp_path / "run.json").read_text())
-    assert stored["shape"].pop("tracked") == [0, 1] and stored["config"].pop("use_offsets") is False
-    (tmp_path / "run.json").write_text(json.dumps(stored))
-    actions = []
-    for policy in (
-        first,
-        dt.load_policy(tmp_path),
-        *(dt.train(data, small(use_offsets=each), tmp_path) for each in (True, False)),
-    ):
-        policy.reset(temperature=0)
-        actions.append(policy.act([1, 1]).tolist())
-    assert actions == actions[:1] * 4
+@pytest.mark.slow
+def test_onnx_mends_robosuites_late_pose_as_act_does(tmp_path):
+    import onnxruntime
+
+    data = dt.load("can-mixed", scale=0.001)
+    policy = dt.train(data, small(execute=1))
+    late = data[0].observations[20].copy()
+    late[9:16] = 0  # as at a reset
+    session = onnxruntime.InferenceSession(policy.export(tmp_path / "policy.onnx"))
+    (actions,) = session.run(None, {"observations": [[late]], "return_to_go": [[400.0]], "steps": [[0]]})
+    for observation in (late, data[0].observations[20]):
+        policy.reset(400)
+        np.testing.assert_allclose(actions[0, 0], policy.act(observation), atol=1e-4)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import dtkit as dt
 from dtkit.method.sampling import best_episodes, episode_weights, step_probabilities
-from dtkit.training import settle, shape_of
+from dtkit.run.preparing import problem_of, settle
 
 
 def episodes(*kinds, unit=1.0):
@@ -18,7 +18,7 @@ def episodes(*kinds, unit=1.0):
 
 def shares(data, config):
     config = settle(config, data)
-    return step_probabilities(data, episode_weights(data, config, shape_of(data)), config) * [
+    return step_probabilities(data, episode_weights(data, config, problem_of(data)), config) * [
         len(episode) for episode in data
     ]
 
@@ -33,7 +33,7 @@ def test_the_best_episodes_get_the_emphasis_and_no_step_gets_less_than_the_rest(
     extra = shares(data, dt.Config(emphasis=emphasis, prefer_smooth=smooth))
     extra -= (1 - emphasis) * lengths / lengths.sum()
     assert extra.min() > -1e-9
-    assert (extra.sum(), extra[best_episodes(data, shape_of(data))].sum()) == pytest.approx((emphasis, emphasis))
+    assert (extra.sum(), extra[best_episodes(data, problem_of(data))].sum()) == pytest.approx((emphasis, emphasis))
 
 
 @pytest.mark.parametrize("unit", [0.01, 1, 100])

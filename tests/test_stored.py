@@ -8,6 +8,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
+import reach
 
 import dtkit as dt
 from dtkit.study.tables import read_tables
@@ -73,6 +74,15 @@ def test_a_correction_acts_as_it_did_at_each_strength(name):
     for target, wanted in json.loads((STORED / "3" / "corrected" / "actions.json").read_text())[name]:
         policy.reset(target)
         np.testing.assert_allclose(policy.act([0.1, -0.2, 0.5, 0.4]), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["pusht", "can", "offsets", "method"])
+def test_a_policy_keeps_the_meaning_that_was_guessed_for_it(name):
+    recorded = json.loads((STORED / "3" / "guessed" / "actions.json").read_text())[name]
+    policy = dt.load_policy(STORED / "3" / "guessed" / name, model=reach.Noisy if name == "method" else None)
+    for target, wanted in recorded["actions"].items():
+        policy.reset(float(target), seed=0)
+        np.testing.assert_allclose([policy.act(seen, 0.25) for seen in recorded["observations"]], wanted, 1e-5, 1e-4)
 
 
 def test_a_practised_camera_policy_sees_and_acts_as_it_did():

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 import dtkit as dt
 from dtkit.demos.operators import CanOperator, LiftOperator, SquareOperator, Style
-from dtkit.tasks import TASKS, find_task, restore_task
+from dtkit.tasks.finding import TASKS, find_spec, restore_spec
 
 OPERATORS = {operator.task.name: operator for operator in (LiftOperator, CanOperator, SquareOperator)}
 EVERY = [*(name for name in TASKS if name != "tool_hang"), "CartPole-v1", "Staying-v0"]
@@ -38,9 +38,9 @@ def through_its_own_format(data, path):
     """Without the rewards, where the task rebuilds them."""
     (episode,) = data
     if data.task in OPERATORS:
-        model = data.spec.model_file(episode.scene)
+        model = data.spec.task.model_file(episode.scene)
         demo = {"states": episode.states, "actions": episode.actions, "model_file": model}
-        return dt.load(write_demos(path, [demo], data.spec.env))
+        return dt.load(write_demos(path, [demo], data.spec.task.env))
     if data.task == "pusht":
         return dt.load(write_zarr(path.with_suffix(".zarr"), data), task="pusht")
     last = np.arange(len(episode)) == len(episode) - 1
@@ -50,7 +50,7 @@ def through_its_own_format(data, path):
 
 
 def through_arrays(data, path):
-    named = [{key: each.observations[:, part] for key, part in reversed(data.spec.columns.items())} for each in data]
+    named = [{key: each.observations[:, part] for key, part in reversed(data.spec.slices.items())} for each in data]
     actions, rewards, success, terminated = arrays_of(data, "actions", "rewards", "successes", "terminated")
     return dt.Dataset.from_arrays(named, actions, rewards, success=success, terminated=terminated, task=data.task)
 
@@ -77,13 +77,13 @@ def test_a_rollout_replayed_as_data_is_the_same_episode(name, seed, tmp_path_fac
 
 @pytest.mark.parametrize("name", [*EVERY, "tool_hang", "Door", "Hopper-v5", "custom"])
 def test_a_stored_task_is_the_same_task(name):
-    assert restore_task(find_task(name).describe()) == find_task(name)
+    assert restore_spec(find_spec(name).describe()) == find_spec(name)
 
 
 def test_nothing_outside_the_tasks_asks_which_task_it_has():
     package, names = Path(dt.__file__).parent, "|".join(TASKS)
     asking = re.compile(rf"""(==|!=| in) *[(\[{{]?["']({names})["']|["']({names})["'] *(:|==| in )""", re.I)
-    files = [path for path in package.rglob("*.py") if "tasks" not in path.parts and path.name != "downloads.py"]
+    files = [path for path in package.rglob("*.py") if "tasks" not in path.parts and path.parent.name != "formats"]
     assert asking.search('if task == "lift":') and len(files) > 30
     assert [path.name for path in files if asking.search(path.read_text())] == []
 
@@ -213,7 +213,7 @@ def test_pusht_succeeds_on_the_outline_and_scores_its_best_coverage():
 
 
 def test_pusht_is_drawn_where_its_state_says(tmp_path):
-    (frame,) = find_task("pusht").render(np.array([[100.0, 400, 300, 100, 0]]), (), 128)
+    (frame,) = TASKS["pusht"].video.render(np.array([[100.0, 400, 300, 100, 0]]), (), 128)
     blue = np.argwhere((frame[..., 2] > 200) & (frame[..., 0] < 110))
     assert blue.mean(0) == pytest.approx([100, 25], abs=1)
     assert frame[29, 75].max() < 200

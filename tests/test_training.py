@@ -11,7 +11,8 @@ from helpers import small, snapshot, wait_for
 from torch import nn
 
 import dtkit as dt
-from dtkit import run_folder, training
+from dtkit import training
+from dtkit.run import preparing
 from dtkit.study import parallel
 
 on_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -87,7 +88,7 @@ def test_a_run_is_known_by_its_evaluations(lift, tmp_path):
 
 def test_a_finished_run_is_only_read_and_anyone_may_read_it(toy, tmp_path, monkeypatch):
     first = dt.train(toy, small(), tmp_path)
-    monkeypatch.setattr(run_folder, "sole_writer", None)
+    monkeypatch.setattr("dtkit.run.folder.sole_writer", None)
     assert_equal_weights(dt.train(toy, small(), tmp_path), first)
     (tmp_path / "plain").touch()
     assert len({path.stat().st_mode for path in tmp_path.glob("[!.]*")}) == 1
@@ -109,7 +110,7 @@ def test_fine_tuning_starts_from_the_other_run(toy):
     first = dt.train(toy, small())
     tuned = dt.train(toy[:9], small(seed=5, learning_rate=1e-9), init=first.run)
     torch.testing.assert_close([*tuned.model.parameters()], [*first.model.parameters()])
-    assert torch.equal(tuned.model.features.observation.centre, first.model.features.observation.centre)
+    assert torch.equal(tuned.model.inputs.observation.centre, first.model.inputs.observation.centre)
     with pytest.raises(dt.DtkitError, match="do not fit"):
         dt.train(toy, small(width=32), init=first.run)
 
@@ -157,7 +158,7 @@ def test_an_interrupted_run_is_usable_and_resumes_to_the_same_weights(toy, tmp_p
         if policy.step == 7:
             raise KeyboardInterrupt
 
-    monkeypatch.setattr("dtkit.fitting.SECONDS_BETWEEN_CHECKPOINTS", -1)
+    monkeypatch.setattr("dtkit.training.SECONDS_BETWEEN_CHECKPOINTS", -1)
     config = small(dropout=0.1, context=2)
     with pytest.raises(KeyboardInterrupt):
         dt.train(toy, config, tmp_path / "broken", on_log=interrupt, device="cpu")
@@ -225,8 +226,8 @@ def test_training_leaves_the_callers_randomness_alone(toy):
 
 def losses(data, config, device, **settings):
     torch.manual_seed(0)
-    model = training.DecisionTransformer(config, training.shape_of(data))
-    optimiser = training.Optimiser(model, training.prepare(data, model, torch.zeros(0, device=device).device)[0])
+    model = training.DecisionTransformer(config, preparing.problem_of(data))
+    optimiser = training.Optimiser(model, preparing.prepare(data, model, torch.zeros(0, device=device).device)[0])
     vars(optimiser).update(settings)
     totals = [(optimiser.step(step), float(optimiser.total))[1] for step in range(config.steps)]
     return np.diff([0, *totals]).reshape(10, -1).mean(1)
@@ -242,8 +243,8 @@ def test_the_bf16_loss_curve_follows_float32_eager(lift, device):
 
 @on_gpu
 def test_a_graphed_step_never_waits_for_the_device(lift):
-    model = training.DecisionTransformer(training.settle(small(), lift), training.shape_of(lift))
-    optimiser = training.Optimiser(model, training.prepare(lift, model, torch.device("cuda", 0))[0])
+    model = training.DecisionTransformer(preparing.settle(small(), lift), preparing.problem_of(lift))
+    optimiser = training.Optimiser(model, preparing.prepare(lift, model, torch.device("cuda", 0))[0])
     optimiser.step(0)
     torch.cuda.set_sync_debug_mode("error")
     try:

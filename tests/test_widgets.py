@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
-from dtkit.episodes import STEP_ARRAYS
+from dtkit.records.episodes import STEP_ARRAYS
 from dtkit.show.palette import colours
 from dtkit.show.track import track_of_returns
 from dtkit.show.video import caption
@@ -123,7 +123,8 @@ def test_failures_are_counted_at_the_stage_that_they_reached():
 
     def stage(steps):
         cut = {name: getattr(episode, name)[:steps] for name in STEP_ARRAYS}
-        return data.spec.failed_stage(replace(episode, **cut, states=episode.states[: steps + 1]))
+        passed = data.spec.task.stages(replace(episode, **cut, states=episode.states[: steps + 1]))
+        return next(name for name in passed if not passed[name])
 
     stages = [stage(steps) for steps in range(1, len(episode), 2)]
     assert [name for name, _ in groupby(stages)] == ["reach", "grasp", "carry", "place"]

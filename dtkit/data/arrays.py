@@ -5,13 +5,16 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 from jaxtyping import Bool, Shaped
 from numpy.typing import ArrayLike
 
-from dtkit.episodes import Episode, Rows
-from dtkit.errors import DtkitError
-from dtkit.pictures import is_picture, keep_film
-from dtkit.tasks.task import FLAT, Layout, Task
+from dtkit.records.columns import FLAT, Layout
+from dtkit.records.episodes import Episode, Rows
+from dtkit.records.pictures import PIXELS, is_picture, keep_film
+from dtkit.support.errors import DtkitError
+from dtkit.tasks.spec import Spec
+from dtkit.tasks.task import Recorded, Task
 
 LARGEST = 1e30  # well inside float32, which the model computes in
 
@@ -62,45 +65,53 @@ def layout_of(parts: Mapping[str, Any], where: str) -> Layout:
     """The names and sizes in one episode's dict of observations."""
     if not parts or not all(isinstance(key, str) and key.strip(".") and "/" not in key for key in parts):
         raise DtkitError(f"{where}: name each part of the observation with text that has no slash, not {list(parts)}.")
-    if list(parts) == [FLAT]:
-        return ()
     return tuple((key, rows(part, key, where).shape[1]) for key, part in parts.items())
 
 
-def cameras_in(parts: Mapping[str, Any]) -> tuple[str, ...]:
-    """Of one episode's dict of observations. Only a first row is looked at, so that pictures may stay on disk."""
-    firsts = {key: np.asarray(part[0]) for key, part in parts.items() if hasattr(part, "__len__") and len(part)}
-    return tuple(key for key, first in firsts.items() if is_picture(first.shape, first.dtype))
+def holds_pictures(part: Any) -> bool:
+    """Only a first row is looked at, so that pictures may stay on disk."""
+    return hasattr(part, "__len__") and len(part) > 0 and is_picture(np.shape(part[0]))
 
 
-def without_simulator(task: Task, parts: Mapping[str, Any], where: str) -> Task:
-    """With the names, sizes and cameras of one episode's observations."""
-    cameras = cameras_in(parts)
+def without_simulator(task: Task, layout: Layout, cameras: Sequence[str] = ()) -> Spec:
+    """For data whose own keys are all that is known of its task."""
+    is_flat = [key for key, _ in layout] == [FLAT] and not cameras
+    recorded = Recorded(task.name, options=task.options, named=() if is_flat else layout)
+    return Spec(recorded, cameras=tuple(cameras), chosen=() if cameras and not layout else None)
+
+
+def keyed_like(task: Task, parts: Mapping[str, Any], where: str) -> Spec:
+    """With no simulator, and the keys of one episode's dict of observations."""
+    cameras = [key for key, part in parts.items() if holds_pictures(part)]
     numeric = {key: part for key, part in parts.items() if key not in cameras}
-    named = layout_of(numeric, where) if numeric or not cameras else ()
-    return replace(task, named=named, cameras=cameras, chosen=None if numeric else ())
+    return without_simulator(task, layout_of(numeric, where) if numeric or not cameras else (), cameras)
 
 
-def films_of(parts: Mapping[str, Any], task: Task, steps: int, where: str) -> tuple[str, ...]:
-    return tuple(keep_film(parts[camera], steps, f"{where}: {camera}") for camera in task.cameras)
-
-
-def flatten(parts: Mapping[str, Any], task: Task, where: str) -> Rows:
-    """A dict of observations, matched to the task's by name."""
-    arrays = {key: rows(part, key, where) for key, part in zip(task.columns, task.in_order(parts, where), strict=True)}
+def flatten(parts: Mapping[str, Any], spec: Spec, steps: int, where: str) -> Rows:
+    """A dict of observations, matched to the task's by name. Cameras alone leave `steps` empty rows."""
+    spec.check_keys(parts, where)
+    arrays = {key: rows(parts[key], key, where) for key in spec.slices}
     check_lengths(where, **arrays)
-    for key, size in task.layout if task.chosen is None else task.chosen:
+    for key, size in spec.layout:
         if arrays[key].shape[1] != size:
             raise DtkitError(f"{where}: {key} has {arrays[key].shape[1]} numbers a step, where {size} are expected.")
-    return np.hstack(list(arrays.values()) or [np.zeros((len(parts[task.cameras[0]]), 0), np.float32)])
+    return np.hstack(list(arrays.values()) or [np.zeros((steps, 0), np.float32)])
 
 
-def _actions(values: Any, where: str, continuous: bool) -> np.ndarray:
+def takes_amounts(spec: Spec) -> bool | None:
+    """Whether its simulator takes amounts as actions, and not choices. None without one."""
+    if not spec.task.engines:
+        return None
+    with spec.make_env() as env:
+        return isinstance(env.action_space, Box)
+
+
+def _actions(values: Any, where: str, continuous: bool | None) -> np.ndarray:
     """One whole number a step is a choice, flat or as a column, unless the task is known to take amounts."""
     actions = numbers(values, "actions", where)
     if continuous or actions.dtype.kind == "f" or actions.size != len(actions):
         return rows(actions, "actions", where)
-    if actions.min() < 0:
+    if continuous is None and actions.min() < 0:
         raise DtkitError(f"{where}: whole-number actions are choices, counted from 0. Give floats for amounts.")
     return actions.ravel().astype(np.int64)
 
@@ -112,7 +123,7 @@ def make_episode(
     rewards: Any,
     success: Any = None,
     *,
-    continuous: bool = False,
+    continuous: bool | None = None,
     **fields: Any,
 ) -> Episode:
     """`observations` may have a last row after the last action. `success` may be one flag, for the last step."""
@@ -138,15 +149,46 @@ def paid_on_success(episode: Episode) -> Episode:
     return replace(episode, dense=1.0 * episode.successes, rewards=1.0 * episode.successes)
 
 
+def check_sizes(episode: Episode, spec: Spec, where: str) -> None:
+    with spec.make_env() as env:
+        wanted = env.observation_space.shape, env.action_space.shape
+    found = episode.observations.shape[1:], episode.actions.shape[1:]
+    if found != wanted:
+        raise DtkitError(
+            f"{where}: observations and actions have shapes {found}, but {spec} has {wanted}. "
+            "Name the right task, or pass task='custom' to train with no simulator."
+        )
+
+
+def adopt(episodes: Sequence[Episode], spec: Spec, where: str) -> tuple[list[Episode], Spec]:
+    """Episodes that were recorded elsewhere, and the spec that pays rollouts in the reward that they carry."""
+    task = spec.task
+    if not task.engines:
+        return list(episodes), spec
+    check_sizes(episodes[0], spec, where)
+    episodes = [task.conform(episode, f"{where}, {episode.name}") for episode in episodes]
+    can_succeed = task.scoring.ends_at_success or any(episode.success for episode in episodes)
+    if can_succeed and all(np.array_equal(episode.dense, episode.successes) for episode in episodes):
+        return episodes, replace(spec, sparse=True)
+    for episode in episodes:
+        if not task.could_pay(episode):
+            raise DtkitError(
+                f"{where}, {episode.name}: its rewards are neither the dense reward of {spec} nor 1 on success, "
+                "so rollouts could not be paid in them. Give one of those and relabel with a rule of your own, "
+                "or pass task='custom' to train with no simulator."
+            )
+    return episodes, spec
+
+
 def episodes_from(
-    task: Task,
+    spec: Spec,
     observations: Sequence[ArrayLike | Mapping[str, ArrayLike]],
     actions: Sequence[ArrayLike],
     rewards: Sequence[ArrayLike] | None,
     success: Sequence[ArrayLike] | None,
     terminated: Sequence[bool] | None,
     quality: Sequence[str] | None,
-) -> tuple[list[Episode], Task]:
+) -> tuple[list[Episode], Spec]:
     """The episodes, and the task with the observations' names and the reward that they carry."""
     if (
         isinstance(observations, Mapping)
@@ -159,34 +201,37 @@ def episodes_from(
         if np.isscalar(values):
             raise DtkitError(f"{name} takes a list, with an entry for each episode, not {values!r}.")
     check_lengths("The lists of episodes", observations=observations, actions=actions, rewards=rewards, **given)
-    if isinstance(observations[0], Mapping) and not task.engines:
-        task = without_simulator(task, observations[0], "Episode 0")
-    elif isinstance(observations[0], Mapping):
-        task = task.with_own_cameras()
-    if rewards is None and task.engines and success is None:
-        raise DtkitError(f"Give the rewards of {task}, or success flags, so that rollouts can be paid alike.")
-    continuous = task.is_continuous
+    if not isinstance(observations[0], Mapping) and holds_pictures(observations[0]):
+        observations = [{PIXELS: pictures} for pictures in observations]  # type: ignore[dict-item]
+    if isinstance(observations[0], Mapping) and not spec.task.engines:
+        spec = keyed_like(spec.task, observations[0], "Episode 0")
+    if rewards is None and spec.task.engines and success is None:
+        raise DtkitError(f"Give the rewards of {spec}, or success flags, so that rollouts can be paid alike.")
+    continuous = takes_amounts(spec)
 
     episodes = []
     for index, seen in enumerate(observations):
         where = f"Episode {index}"
         steps = len(numbers(actions[index], "actions", where))
+        parts: Mapping[str, Any] = seen if isinstance(seen, Mapping) else {}
+        if spec.cameras:
+            spec.check_keys(parts, where)
         episode = make_episode(
             where,
-            flatten(seen, task, where) if isinstance(seen, Mapping) else seen,
+            flatten(parts, spec, steps, where) if parts else seen,
             actions[index],
             np.zeros(steps) if rewards is None else rewards[index],
             None if success is None else success[index],
             continuous=continuous,
             quality="unlabelled" if quality is None else str(quality[index]),
             name=f"demo_{index}",
-            films=films_of(seen, task, steps, where) if isinstance(seen, Mapping) else (),
+            films=tuple(keep_film(parts[key], steps, f"{where}: {key}", is_only_copy=True) for key in spec.cameras),
         )
         episodes.append(episode if rewards is not None else paid_on_success(episode))
-    episodes, task = task.adopt(episodes, "The arrays")
+    episodes, spec = adopt(episodes, spec, "The arrays")
 
     if terminated is None:
-        ends = [task.ends_at_success and episode.successes[-1] for episode in episodes]
+        ends = [spec.task.scoring.ends_at_success and episode.successes[-1] for episode in episodes]
     else:
         ends = list(flags(terminated, "terminated", "The lists of episodes"))
-    return [replace(episode, terminated=bool(end)) for episode, end in zip(episodes, ends, strict=True)], task
+    return [replace(episode, terminated=bool(end)) for episode, end in zip(episodes, ends, strict=True)], spec

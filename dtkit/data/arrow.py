@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dtkit.errors import require
+from dtkit.support.errors import require
 
 
 def parquet(path: Path, columns: Sequence[str] | None = None) -> Any:

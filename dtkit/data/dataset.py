@@ -15,13 +15,14 @@ from numpy.typing import ArrayLike
 
 from dtkit.data import arrays, saved
 from dtkit.data.filming import filmed
-from dtkit.episodes import STEP_ARRAYS, Episode
-from dtkit.errors import DtkitError, check_choice
-from dtkit.files import PathLike
-from dtkit.pictures import Picture, read_frames
-from dtkit.rewards import Dense, Rule, Sparse, SuccessBonus, check_rule, episode_rewards
-from dtkit.tasks import TaskLike, find_task
-from dtkit.tasks.task import Task
+from dtkit.records.columns import ACTION, Columns
+from dtkit.records.episodes import STEP_ARRAYS, Episode
+from dtkit.records.pictures import Picture, read_frames
+from dtkit.records.rewards import Dense, Paying, Rule, Sparse, SuccessBonus, describe_rule
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.files import PathLike
+from dtkit.tasks.finding import TaskLike, find_spec
+from dtkit.tasks.spec import Spec, TaskName
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -38,7 +39,7 @@ def _check_sizes(episodes: Iterable[Episode]) -> None:
 class Dataset(Sequence[Episode]):
     """`spec` is the task in full. `rule` is None until relabelling: whole episodes, with the task's own reward."""
 
-    def __init__(self, episodes: Iterable[Episode], spec: Task, rule: Rule | None = None) -> None:
+    def __init__(self, episodes: Iterable[Episode], spec: Spec, rule: Rule | None = None) -> None:
         self.spec = spec
         self.rule = rule
         # A sum appends to its first part's list, of which each dataset sees only its own count.
@@ -58,9 +59,11 @@ class Dataset(Sequence[Episode]):
         terminated: Sequence[bool] | None = None,
         quality: Sequence[str] | None = None,
         task: TaskLike = "custom",
+        columns: Mapping[str, Any] | None = None,
     ) -> "Dataset":
         """Each argument has one entry an episode. `task` names an environment to roll out in, if there is one."""
-        return cls(*arrays.episodes_from(find_task(task), observations, actions, rewards, success, terminated, quality))
+        made = arrays.episodes_from(find_spec(task), observations, actions, rewards, success, terminated, quality)
+        return declare(cls(*made), columns)
 
     @property
     def episodes(self) -> tuple[Episode, ...]:
@@ -68,12 +71,22 @@ class Dataset(Sequence[Episode]):
 
     @property
     def task(self) -> str:
-        return self.spec.name
+        return TaskName.of(self.spec)
 
     @property
     def keys(self) -> tuple[str, ...]:
         """The names of an observation's parts, in order, after those of any cameras."""
         return self.spec.keys
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Of each key that is not a camera, and of an action."""
+        row = self[0].observations[0]
+        return {key: len(row[at]) for key, at in self.spec.slices.items()} | {ACTION: self[0].actions[0].size}
+
+    @property
+    def column_names(self) -> dict[str, list[str]]:
+        return {key: self.spec.columns.names(key, size) for key, size in self.sizes.items()}
 
     @property
     def returns(self) -> Float[np.ndarray, " episode"]:
@@ -82,14 +95,19 @@ class Dataset(Sequence[Episode]):
     @property
     def has_success(self) -> bool:
         """Whether success means anything in this task. It does not in locomotion."""
-        return self.spec.has_success or any(episode.judged or episode.success for episode in self)
+        task = self.spec.task
+        return bool(task.engines and task.scoring.ends_at_success) or any(
+            episode.judged or episode.success for episode in self
+        )
 
     @cached_property
     def fingerprint(self) -> str:
-        """A hash of everything that training reads."""
-        content = hashlib.sha256(json.dumps(self.spec.describe(), sort_keys=True).encode())
+        """A hash of what was recorded, and of its rewards."""
+        content = hashlib.sha256(json.dumps(replace(self.spec, declared=Columns()).describe(), sort_keys=True).encode())
+        has_tasks = len({episode.task for episode in self}) > 1
         for episode in self:
-            content.update(f"{len(episode)}{''.join(episode.films)}".encode())
+            films = "".join(Path(film).name for film in episode.films)
+            content.update(f"{len(episode)}{films}{episode.task * has_tasks}".encode())
             for name in STEP_ARRAYS:
                 content.update(getattr(episode, name).tobytes())
         return content.hexdigest()[:16]
@@ -114,10 +132,12 @@ class Dataset(Sequence[Episode]):
         return Dataset, (self.episodes, self.spec, self.rule)
 
     def __add__(self, other: "Dataset") -> "Dataset":
-        apart: dict[str, Any] = {"sparse": False, "named": (), "chosen": None, "cameras": ()}
-        if replace(self.spec, **apart) != replace(other.spec, **apart):
-            raise DtkitError(f"Mixed tasks: {self.spec} and {other.spec}. Load and train each one apart.")
-        if replace(self.spec, sparse=False) != replace(other.spec, sparse=False):
+        mine, theirs = (data.spec.describe() for data in (self, other))
+        for name in ("name", "engine", "env", "options"):
+            if mine[name] != theirs[name]:
+                told = f" ({mine[name]} against {theirs[name]})" * (name == "options")
+                raise DtkitError(f"Mixed tasks: {self.spec} and {other.spec}{told}. Load and train each one apart.")
+        if (self.spec.layout, self.spec.cameras) != (other.spec.layout, other.spec.cameras):
             raise DtkitError(f"Mixed observations: {self.keys} and {other.keys}. Give both the same, in one order.")
         if self.rule != other.rule:
             raise DtkitError(
@@ -127,7 +147,8 @@ class Dataset(Sequence[Episode]):
         if self.spec.sparse != other.spec.sparse:
             return self._as_sparse() + other._as_sparse()
         _check_sizes([*self[:1], *other[:1]])
-        total = Dataset((), self.spec, self.rule)
+        other = _in_the_order_of(self, other)
+        total = Dataset((), replace(self.spec, declared=other.spec.declared | self.spec.declared), self.rule)
         total._list = self._list if len(self._list) == len(self) else list(self)
         total._list.extend(other.episodes)
         total._count = len(total._list)
@@ -155,7 +176,7 @@ class Dataset(Sequence[Episode]):
 
     def with_success(self, success: Sequence[bool] | Callable[[Episode], bool]) -> "Dataset":
         """For recordings that do not say: a flag for each episode's last step. With no rewards, it is paid 1."""
-        if self.spec.engines or self.rule:
+        if self.spec.task.engines or self.rule:
             raise DtkitError("with_success() is for data with no simulator to judge it, before it is relabelled.")
         given = [bool(success(episode)) for episode in self] if callable(success) else success
         arrays.check_lengths("with_success()", episodes=self, success=arrays.flags(given, "success", "with_success()"))
@@ -180,6 +201,7 @@ class Dataset(Sequence[Episode]):
         quality: str | Iterable[str] | None = None,
         mask: str | None = None,
         success: bool | None = None,
+        task: str | None = None,
     ) -> "Dataset":
         """The episodes that meet every condition given."""
         qualities = [quality] if isinstance(quality, str) else list(quality or ())
@@ -187,13 +209,16 @@ class Dataset(Sequence[Episode]):
             check_choice("quality", name, sorted({episode.quality for episode in self}))
         if mask is not None:
             check_choice("mask", mask, sorted({name for episode in self for name in episode.masks}) or ["(none)"])
+        if task is not None:
+            check_choice("task", task, sorted({episode.task for episode in self}))
         chosen = [
             episode
             for episode in self
             if (keep is None or keep(episode))
             and (quality is None or episode.quality in qualities)
             and (mask is None or mask in episode.masks)
-            and success in (None, episode.success)
+            and (success is None or (episode.is_labelled and episode.success == success))
+            and task in (None, episode.task)
         ]
         return Dataset(chosen, self.spec, self.rule)
 
@@ -202,18 +227,73 @@ class Dataset(Sequence[Episode]):
         import pandas as pd
 
         rows = [(each.source, each.name, each.quality, len(each), each.total, each.success) for each in self]
-        return pd.DataFrame(rows, columns=["source", "name", "quality", "steps", "return", "success"])
+        table = pd.DataFrame(rows, columns=["source", "name", "quality", "steps", "return", "success"])
+        if self.has_success and not all(labelled := [episode.is_labelled for episode in self]):
+            table["success"] = table.success.astype("boolean").where(labelled)
+        tasks = [episode.task for episode in self]
+        return table.assign(task=tasks) if any(tasks) else table
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write a robomimic HDF5 file that `load` gives back exactly."""
         return saved.write(Path(path).expanduser(), self.episodes, self.spec, self.rule, overwrite)
 
 
+def _in_the_order_of(first: Dataset, second: Dataset) -> Dataset:
+    """Where both name a key's columns, they are matched by name."""
+    mine, theirs = first.spec.declared, second.spec.declared
+    if mine == theirs or not (len(first) and len(second)):
+        return second
+    orders = {}
+    for key, size in first.sizes.items():
+        is_shared = mine.of_key(key) and theirs.of_key(key)
+        if is_shared and sorted(mine.of_key(key)) != sorted(theirs.of_key(key)):
+            listed = (", ".join(f"{part.name} ({part.kind})" for part in each.of_key(key)) for each in (mine, theirs))
+            raise DtkitError("Mixed columns: {} against {}. Declare both alike with columns=.".format(*listed))
+        names = theirs.names(key, size)
+        orders[key] = np.array([*map(names.index, mine.names(key, size))]) if is_shared else np.arange(size)
+    seen = [(at.start or 0) + column for key, at in first.spec.slices.items() for column in orders[key]]
+
+    def reordered(episode: Episode) -> Episode:
+        final, actions = episode.final_observation, episode.actions
+        return replace(
+            episode,
+            observations=episode.observations[:, seen],
+            final_observation=None if final is None else final[seen],
+            actions=actions[:, orders[ACTION]] if actions.ndim > 1 else actions,
+        )
+
+    return Dataset(map(reordered, second), second.spec, second.rule)
+
+
+def declare(data: Dataset, columns: Mapping[str, Any] | None) -> Dataset:
+    """With that meaning, for each key that `columns` names."""
+    if columns is None:
+        return data
+    spec = replace(data.spec, declared=data.spec.declared | Columns.declare(columns, data.sizes))
+    spec.columns.check()
+    return Dataset(data, spec, data.rule)
+
+
+def check_labelled(data: Dataset, need: str) -> None:
+    """An episode with no label would be taken for a failure."""
+    if data.has_success and (missing := sum(not episode.is_labelled for episode in data)):
+        raise DtkitError(
+            f"{need} must know which episodes succeeded, and {missing} of the {len(data)} have no label. Label them "
+            "with with_success(), or keep the others with filter(lambda episode: episode.is_labelled)."
+        )
+
+
 def relabel(data: Dataset, rule: Rule) -> Dataset:
     """A new dataset, rewarded by `rule` in place of any earlier one. Episodes end where a rollout's would."""
-    check_rule(rule)
-    episodes = map(Episode.until_success, data) if data.spec.ends_at_success else data
-    return Dataset((replace(each, rewards=episode_rewards(each, rule)) for each in episodes), data.spec, rule)
+    paying = Paying(rule)
+    if isinstance(rule, Sparse | SuccessBonus):
+        check_labelled(data, str(rule))
+    episodes = map(Episode.until_success, data) if data.spec.task.scoring.ends_at_success else data
+    paid = [replace(episode, rewards=paying.rewards(episode)) for episode in episodes]
+    if describe_rule(rule)["kind"] == "function":
+        for episode in paid[:: 1 + len(paid) // 8]:
+            paying.check_keeps_no_state(episode)
+    return Dataset(paid, data.spec, rule)
 
 
 def select(data: Dataset, keys: Sequence[str]) -> Dataset:

@@ -11,8 +11,8 @@ import h5py
 import numpy as np
 
 from dtkit.data.arrays import numbers
-from dtkit.errors import DtkitError
-from dtkit.pictures import keep_film
+from dtkit.records.pictures import keep_film
+from dtkit.support.errors import DtkitError
 
 # Of the arrays that dtkit reads, so not of images. The largest real dataset, Can MG, has 0.5 GiB.
 MAX_BYTES = 16 * 2**30

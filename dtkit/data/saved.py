@@ -13,15 +13,18 @@ import numpy as np
 from dtkit.data import hdf5
 from dtkit.data.arrays import check_lengths, column
 from dtkit.data.spool import spooled
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError
-from dtkit.files import atomic
-from dtkit.pictures import SHAPE, read_frames
-from dtkit.rewards import Dense, Named, Rule, describe_rule, episode_rewards, restore_rule
-from dtkit.tasks import restore_task
-from dtkit.tasks.task import FLAT, Task
+from dtkit.records.columns import FLAT
+from dtkit.records.episodes import Episode
+from dtkit.records.pictures import SHAPE, read_frames
+from dtkit.records.rewards import Dense, Named, Paying, Rule, describe_rule, restore_rule
+from dtkit.support.errors import DtkitError
+from dtkit.support.files import atomic
+from dtkit.tasks.arms import env_args
+from dtkit.tasks.arms.arm import Arm
+from dtkit.tasks.finding import restore_spec
+from dtkit.tasks.spec import Spec
 
-FORMAT = 2
+FORMAT = 3
 PATHS = {"actions": "actions", "rewards": "rewards", "dense": "dtkit/dense", "successes": "dtkit/successes"}
 
 
@@ -33,47 +36,54 @@ def _checksum(episode: Episode) -> int:
     return zlib.crc32(episode.rewards.astype(float).tobytes())
 
 
-def _write_demo(demo: h5py.Group, episode: Episode, task: Task) -> None:
-    last = episode.observations[-1] if episode.final_observation is None else episode.final_observation
+def _write_demo(demo: h5py.Group, episode: Episode, spec: Spec) -> None:
+    last = episode.last_seen
     following = np.vstack([episode.observations[1:], last])
-    for key, columns in task.columns.items():
+    for key, columns in spec.slices.items():
         demo[f"obs/{key}"] = episode.observations[:, columns]
         demo[f"next_obs/{key}"] = following[:, columns]
-    for camera, film in zip(task.cameras, episode.films, strict=False):
+    for camera, film in zip(spec.cameras, episode.films, strict=False):
         pictures = demo.create_dataset(f"obs/{camera}", (len(episode), *SHAPE), np.uint8)
         for step in range(len(episode)):
             pictures[step] = read_frames([film], [step])[0]
     for name, key in PATHS.items():
         demo[key] = getattr(episode, name)
     is_last = np.arange(len(episode)) == len(episode) - 1
-    demo["dones"] = (is_last | (episode.successes & task.ends_at_success)).astype(int)
+    demo["dones"] = (is_last | (episode.successes & spec.task.scoring.ends_at_success)).astype(int)
     if episode.final_observation is not None and last.size:
         demo["dtkit/final_observation"] = last
     if episode.states is not None:
         demo["states"] = episode.states[:-1]
         demo["dtkit/final_state"] = episode.states[-1]
-        if model_file := task.model_file(episode.scene):
-            demo.attrs["model_file"] = model_file
+        if isinstance(spec.task, Arm):
+            demo.attrs["model_file"] = spec.task.model_file(episode.scene)
     demo.attrs["num_samples"] = len(episode)
     labels = {name: value for name, value in episode.labels.items() if name != "films"}  # names in this machine's cache
     demo.attrs["dtkit"] = json.dumps(labels | {"checksum": _checksum(episode)})
 
 
-def write(path: Path, episodes: Sequence[Episode], task: Task, rule: Rule | None, overwrite: bool) -> Path:
+def _env_args(spec: Spec) -> dict[str, Any]:
+    task = spec.task
+    if isinstance(task, Arm):
+        return env_args.stated(task.env, task.options)
+    return {"env_name": task.env or task.name, "type": 2, "env_kwargs": task.options}
+
+
+def write(path: Path, episodes: Sequence[Episode], spec: Spec, rule: Rule | None, overwrite: bool) -> Path:
     if not episodes:
         raise DtkitError(f"There are no episodes to save in {path}. Check the filter.")
     if path.exists() and not overwrite:
         raise DtkitError(f"{path} exists. Choose another name, or pass overwrite=True.")
-    header = {"format": FORMAT, "task": task.describe(), "rule": rule and describe_rule(rule)}
+    header = {"format": FORMAT, "task": spec.describe(), "rule": rule and describe_rule(rule)}
     masks: dict[str, list[bytes]] = {}
     # Through a Python file, because HDF5's own driver can crash the process when the disk fills.
     with atomic(path) as draft, draft.open("wb+") as raw, h5py.File(raw, "w") as file:
         data = file.create_group("data")
         data.attrs["total"] = sum(map(len, episodes))
-        data.attrs["env_args"] = json.dumps(task.env_args())
+        data.attrs["env_args"] = json.dumps(_env_args(spec))
         data.attrs["dtkit"] = json.dumps(header)
         for index, episode in enumerate(episodes):
-            _write_demo(data.create_group(f"demo_{index}"), episode, task)
+            _write_demo(data.create_group(f"demo_{index}"), episode, spec)
             for mask in episode.masks:
                 masks.setdefault(mask, []).append(f"demo_{index}".encode())
         for mask, names in masks.items():
@@ -100,43 +110,45 @@ def _was_edited(episode: Episode, checksum: int | None, rule: Rule | None) -> bo
     if checksum is not None:
         return checksum != _checksum(episode)
     # Format 1 has no checksum, so its rule is applied again, if the file can name it.
-    return not isinstance(rule, Named) and not np.allclose(episode.rewards, episode_rewards(episode, rule or Dense()))
+    return not isinstance(rule, Named) and not np.allclose(episode.rewards, Paying(rule or Dense()).rewards(episode))
 
 
-def read(file: h5py.File) -> tuple[list[Episode], Task, Rule | None]:
+def read(file: h5py.File) -> tuple[list[Episode], Spec, Rule | None]:
     data = file["data"]
     header = hdf5.json_attribute(data, "dtkit")
-    if header["format"] not in (1, FORMAT):
+    if header["format"] not in range(1, FORMAT + 1):
         raise DtkitError(
             f"{file.filename} has format {header['format']}, and this dtkit reads up to {FORMAT}. Upgrade dtkit."
         )
-    task = restore_task(header["task"])
+    spec = restore_spec(header["task"])
     rule = header["rule"] and restore_rule(header["rule"])
     names = hdf5.demo_names(file)
     masks = hdf5.masks_by_demo(file)  # from the file's own group, where robomimic's tools add theirs
     is_flat = list(data[names[0]].get("obs", ())) == [FLAT]  # format 1 named the parts of compiled tasks only
-    keys = [f"obs/{key}" for key in ([FLAT] if is_flat else task.columns)]
+    keys = [f"obs/{key}" for key in ([FLAT] if is_flat else spec.slices)]
     everything = [*keys, *PATHS.values(), "dtkit/final_observation", "states", "dtkit/final_state"]
     hdf5.check_size(hdf5.array(demo, key) for demo in data.values() for key in everything if key in demo)
 
     edited = []
+    is_judged = header["format"] == 1 and any(hdf5.read(demo, PATHS["successes"]).any() for demo in data.values())
 
     def read_episode(name: str) -> Episode:
         labels: dict[str, Any] = hdf5.json_attribute(data[name], "dtkit") | {"masks": masks.get(name, ())}
         checksum = labels.pop("checksum", None)
-        episode = _read_demo(data[name], keys, task.cameras, labels)
-        if header["format"] == 1:  # it did not say how an episode ended
-            episode = replace(episode, terminated=bool(task.ends_at_success and episode.successes[-1]))
+        episode = _read_demo(data[name], keys, spec.cameras, labels)
+        if header["format"] == 1:  # it said neither how an episode ended, nor whether it was judged
+            has_goal = spec.task.scoring.ends_at_success
+            episode = replace(episode, terminated=bool(has_goal and episode.successes[-1]), judged=is_judged)
         if _was_edited(episode, checksum, rule):
             edited.append(name)
         return episode
 
     episodes = spooled(map(read_episode, names))
     if not edited:
-        return episodes, task, rule
-    if task.engines:
+        return episodes, spec, rule
+    if spec.task.engines:
         raise DtkitError(
-            f"{file.filename}, {edited[0]}: its `rewards` were edited after it was saved, and rollouts in {task} could "
+            f"{file.filename}, {edited[0]}: its `rewards` were edited after it was saved, and rollouts in {spec} could "
             "not be paid in them. Restore the file, and make the change as a rule: relabel(data, function)."
         )
-    return [replace(episode, dense=episode.rewards) for episode in episodes], task, None
+    return [replace(episode, dense=episode.rewards) for episode in episodes], spec, None

@@ -9,8 +9,8 @@ from typing import IO
 
 import numpy as np
 
-from dtkit.episodes import Episode, Vector
-from dtkit.errors import DtkitError
+from dtkit.records.episodes import Episode, Vector
+from dtkit.support.errors import DtkitError
 
 IN_MEMORY = 2**27  # bytes. Beyond it they are mapped, which holds a file open.
 

@@ -10,8 +10,8 @@ import filelock
 from dtkit.data.dataset import Dataset
 from dtkit.demos import arms, walkers
 from dtkit.demos.operators import CanOperator, LiftOperator, SquareOperator
-from dtkit.errors import DtkitError
-from dtkit.files import cache_folder
+from dtkit.support.errors import DtkitError
+from dtkit.support.files import cache_folder
 
 # Each takes a scale.
 GENERATED: dict[str, Callable[[float], Dataset]] = {

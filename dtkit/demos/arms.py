@@ -8,11 +8,11 @@ from dataclasses import replace
 import numpy as np
 
 from dtkit.data.dataset import Dataset
+from dtkit.data.rollouts import Actor, episode_seeds, roll_out
 from dtkit.demos.checkpoints import Weights, read_checkpoints
 from dtkit.demos.operators import Operator, Style
-from dtkit.episodes import Episode, Rows, Running
-from dtkit.rollouts import Actor, episode_seeds, roll_out
-from dtkit.tasks.task import Task
+from dtkit.records.episodes import Episode, Rows, Running
+from dtkit.tasks.spec import Spec
 
 # Episodes of each quality. robomimic calls the first PH, and the other three MH.
 OPERATED = {"proficient": 200, "better": 100, "okay": 100, "worse": 100}
@@ -47,11 +47,11 @@ def operate(operator: type[Operator], quality: str, seeds: range) -> list[Episod
 
         return act
 
-    label = f"Recording {quality} {operator.task} episodes"
-    return roll_out(operator.task, actor_for, seeds, horizon=OPERATOR_STEPS, label=label)
+    label = f"Recording {quality} {operator.task.name} episodes"
+    return roll_out(Spec(operator.task), actor_for, seeds, horizon=OPERATOR_STEPS, label=label)
 
 
-def play(task: Task, checkpoints: list[Weights], seeds: range) -> list[Episode]:
+def play(spec: Spec, checkpoints: list[Weights], seeds: range) -> list[Episode]:
     """The checkpoints take turns, an episode each. They sample their actions, as they did while learning."""
     checkpoints = [{name: tensor.astype(float) for name, tensor in weights.items()} for weights in checkpoints]
 
@@ -65,8 +65,8 @@ def play(task: Task, checkpoints: list[Weights], seeds: range) -> list[Episode]:
 
         return act
 
-    label = f"Recording machine {task} episodes"
-    return roll_out(task, actor_for, seeds, horizon=MACHINE_STEPS, to_horizon=True, label=label)
+    label = f"Recording machine {spec} episodes"
+    return roll_out(spec, actor_for, seeds, horizon=MACHINE_STEPS, to_horizon=True, label=label)
 
 
 def sac_action(weights: Weights, observation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -81,12 +81,12 @@ def sac_action(weights: Weights, observation: np.ndarray, rng: np.random.Generat
 
 def record(operator: type[Operator], scale: float) -> Dataset:
     """A smaller scale gives the first episodes of each quality."""
-    task = operator.task
-    checkpoints = list(read_checkpoints(task.name).values())
+    spec = Spec(operator.task)
+    checkpoints = list(read_checkpoints(operator.task.name).values())
     counts = OPERATED | {"machine": EPISODES_A_CHECKPOINT * len(checkpoints)}
     episodes = []
     for index, (quality, count) in enumerate(counts.items()):
         seeds = episode_seeds("generation", index, max(1, round(count * scale)))
-        recorded = play(task, checkpoints, seeds) if quality == "machine" else operate(operator, quality, seeds)
+        recorded = play(spec, checkpoints, seeds) if quality == "machine" else operate(operator, quality, seeds)
         episodes += [replace(episode, quality=quality, masks=(quality,)) for episode in recorded]
-    return Dataset(episodes, task)
+    return Dataset(episodes, spec)

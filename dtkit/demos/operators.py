@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from dtkit.episodes import Vector
+from dtkit.records.episodes import Vector
 from dtkit.tasks import can, lift, square
 from dtkit.tasks.arms.panda import FINGERS, HAND, HAND_QUAT, PandaTask
 

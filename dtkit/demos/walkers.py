@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from dtkit.data.dataset import Dataset
+from dtkit.data.rollouts import Actor, episode_seeds, roll_out
 from dtkit.demos.checkpoints import Weights, read_checkpoints
-from dtkit.episodes import Episode, Rows, Running
-from dtkit.rollouts import Actor, episode_seeds, roll_out
-from dtkit.tasks import find_task
-from dtkit.tasks.task import Task
+from dtkit.records.episodes import Episode, Rows, Running
+from dtkit.tasks.finding import find_spec
+from dtkit.tasks.spec import Spec
 
 QUALITIES = ("poor", "weak", "fair", "good", "best")
 STEPS_EACH = 60_000
 
 
-def play(task: Task, weights: Weights, seeds: range, label: str | None = None) -> list[Episode]:
+def play(spec: Spec, weights: Weights, seeds: range, label: str | None = None) -> list[Episode]:
     """Episodes of one behaviour policy, which samples its actions as it did while learning."""
 
     def actor_for(batch: slice) -> Actor:
@@ -30,20 +30,20 @@ def play(task: Task, weights: Weights, seeds: range, label: str | None = None) -
 
         return act
 
-    return roll_out(task, actor_for, seeds, label=label)
+    return roll_out(spec, actor_for, seeds, label=label)
 
 
 def record(name: str, scale: float) -> Dataset:
     """About as many steps from each checkpoint, and never more than a fifth from the best."""
-    task = find_task(name)
+    spec = find_spec(name)
     checkpoints = read_checkpoints(name)
     episodes: list[Episode] = []
     for index, quality in enumerate(QUALITIES):
         weights = checkpoints[quality]
         count = max(1, round(scale * STEPS_EACH / weights["length"].item()))
         seeds = episode_seeds("generation", index, count)
-        recorded = play(task, weights, seeds, f"Recording {quality} {name} episodes")
+        recorded = play(spec, weights, seeds, f"Recording {quality} {name} episodes")
         while quality == "best" and len(recorded) > 1 and 4 * sum(map(len, recorded)) > sum(map(len, episodes)):
             recorded.pop()
         episodes += [replace(episode, quality=quality, masks=(quality,)) for episode in recorded]
-    return Dataset(episodes, task)
+    return Dataset(episodes, spec)

@@ -1,25 +1,37 @@
-"""One file a format. Each has `matches(path)` and `read(path, task, keys)`.
+"""One file a format. Each has `matches(path)`, `read(path, spec, keys)`, the `NAMES` it downloads, and `fetch(name)`.
 
 A reader needs `keys` only if it would otherwise leave some of them out: `load` selects among what it gives.
+One with `source_of(path)` is cached, so its result must follow from that name and the file's bytes.
 """
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from dtkit.data.dataset import Dataset
-from dtkit.errors import DtkitError
 from dtkit.formats import d4rl, diffusion_policy, lerobot, minari, robomimic
-from dtkit.tasks.task import Task
+from dtkit.formats.cache import Cache
+from dtkit.support.errors import DtkitError
+from dtkit.tasks.function import Function
+from dtkit.tasks.spec import Spec
 
 FORMATS = (lerobot, minari, diffusion_policy, robomimic, d4rl)
+FETCHERS: dict[str, Callable[[str], list[Path]]] = {name: module.fetch for module in FORMATS for name in module.NAMES}
 
 
-def read(path: Path, task: Task | None, keys: Sequence[str] | None = None) -> Dataset:
-    for module in FORMATS:
-        if module.matches(path):
-            return module.read(path, task, keys)
-    raise DtkitError(
-        f"{path} is in no format that dtkit reads: robomimic's or D4RL's HDF5, a LeRobot or Minari folder, or "
-        "Diffusion Policy's zarr folder. Unpack an archive first. For other files, such as .npz, load the arrays "
-        "yourself and use Dataset.from_arrays."
-    )
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None = None, cache: Cache | None = None) -> Dataset:
+    if not os.access(path, os.R_OK):
+        raise DtkitError(f"{path} cannot be read. Check its permissions.")
+    module = next((module for module in FORMATS if module.matches(path)), None)
+    if module is None:
+        raise DtkitError(
+            f"{path} is in no format that dtkit reads: robomimic's or D4RL's HDF5, a LeRobot or Minari folder, or "
+            "Diffusion Policy's zarr folder. Unpack an archive first. For other files, such as .npz, load the arrays "
+            "yourself and use Dataset.from_arrays."
+        )
+    afresh = partial(module.read, path, spec, keys)
+    has_function = spec and isinstance(spec.task, Function)  # which no file can hold
+    if cache and path.is_file() and hasattr(module, "source_of") and not has_function:
+        return cache.get(path, [module.source_of(path), spec and spec.describe(), keys], afresh)
+    return afresh()

@@ -15,14 +15,14 @@ from safetensors.numpy import save_file
 import dtkit
 from dtkit.data.dataset import Dataset
 from dtkit.data.spool import read_states, write_states
-from dtkit.episodes import ARRAYS, Episode
-from dtkit.errors import DtkitError
-from dtkit.files import atomic, cache_folder, digest, write_text
-from dtkit.pictures import film_path
-from dtkit.rewards import describe_rule, restore_rule
-from dtkit.tasks import restore_task
+from dtkit.records.episodes import ARRAYS, Episode
+from dtkit.records.pictures import film_path
+from dtkit.records.rewards import describe_rule, restore_rule
+from dtkit.support.errors import DtkitError
+from dtkit.support.files import atomic, cache_folder, digest, write_text
+from dtkit.tasks.finding import restore_spec
 
-FORMAT = 4  # raise it when a reader's result changes
+FORMAT = 5  # raise it when a reader's result changes
 TENSORS = [name for name in ARRAYS if name != "states"]  # those have a file of their own
 
 
@@ -40,7 +40,7 @@ def _store(data: Dataset, path: Path) -> None:
 
 def _fetch(path: Path) -> Dataset:
     with safe_open(path, "np") as file:
-        task, rule, labels = json.loads(file.metadata()["header"])
+        spec, rule, labels = json.loads(file.metadata()["header"])
         parts = {name: np.split(file.get_tensor(name), file.get_tensor(f"{name}.sizes").cumsum()) for name in TENSORS}
         sizes = file.get_tensor("states.sizes").tolist()
     if not all(film_path(film).exists() for label in labels for film in label["films"]):
@@ -53,7 +53,7 @@ def _fetch(path: Path) -> Dataset:
         if os.fstat(states.fileno()).st_size != 8 * sum(sizes):
             raise OSError("The cached states are cut short.")
         whole = read_states(list(zip(episodes, sizes, strict=True)), states)
-    return Dataset(whole, restore_task(task), rule and restore_rule(rule))
+    return Dataset(whole, restore_spec(spec), rule and restore_rule(rule))
 
 
 class Cache:

@@ -1,6 +1,7 @@
 """D4RL's flat HDF5 files."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,18 +10,23 @@ import numpy as np
 from jaxtyping import Bool
 
 from dtkit.data import hdf5
-from dtkit.data.arrays import check_lengths, flags, make_episode, rows
+from dtkit.data.arrays import adopt, check_lengths, flags, holds_pictures, make_episode, rows, takes_amounts
 from dtkit.data.dataset import Dataset
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError
-from dtkit.rewards import Dense
-from dtkit.tasks import TASKS
-from dtkit.tasks.task import Task
+from dtkit.formats import downloads
+from dtkit.records.episodes import Episode
+from dtkit.records.rewards import Dense
+from dtkit.support.errors import DtkitError, NoDownload
+from dtkit.tasks.finding import TASKS
+from dtkit.tasks.spec import Spec
 from dtkit.tasks.walkers import Walker
 
 REQUIRED = ("observations", "actions", "rewards", "terminals")
 OPTIONAL = ("timeouts", "next_observations", "infos/qpos", "infos/qvel")
 WALKERS = [task for task in TASKS.values() if isinstance(task, Walker)]
+KINDS = ("random", "medium", "medium-replay", "medium-expert", "expert")
+NAMES = [f"d4rl/{task.name}-{kind}-v2" for task in WALKERS for kind in KINDS]
+MIRROR = "imone/D4RL"  # on Hugging Face. D4RL's own host is often down, and serves plain http.
+URL = "http://rail.eecs.berkeley.edu/datasets/offline_rl/gym_mujoco_v2"
 
 Arrays = dict[str, np.ndarray]
 Flags = Bool[np.ndarray, " step"]
@@ -30,14 +36,25 @@ def matches(path: Path) -> bool:
     return hdf5.has_group(path, "observations")
 
 
+def source_of(path: Path) -> str:
+    return path.name
+
+
+def fetch(name: str) -> list[Path]:
+    file = name.removeprefix("d4rl/").removesuffix("-v2").replace("-", "_") + "-v2.hdf5"
+    with suppress(NoDownload):
+        return [downloads.from_hub(name, MIRROR, file, downloads.kept("d4rl"))]
+    return [downloads.from_url(name, f"{URL}/{file}", downloads.kept("d4rl", file))]
+
+
 def normalised_score(mean_return: float, data: Dataset) -> float | None:
     """None unless the data is D4RL's, under its own reward: other scores do not belong in its tables."""
     if data.rule not in (None, Dense()) or any(episode.origin != "d4rl" for episode in data):
         return None
-    return data.spec.normalised_score(mean_return)
+    return data.spec.task.normalised_score(mean_return) if isinstance(data.spec.task, Walker) else None
 
 
-def _task(path: Path, observation_size: int) -> Task:
+def _task(path: Path, observation_size: int) -> Walker:
     named = [task for task in WALKERS if task.name in path.name.lower()]
     sized = [task for task in WALKERS if task.telling_size == observation_size]
     if not named and not sized:
@@ -61,17 +78,17 @@ def _time_limits(terminals: Flags, horizon: int) -> Flags:
     return timeouts & ~terminals
 
 
-def _infer_timeouts(arrays: Arrays, terminals: Flags, task: Task, where: str) -> Flags:
+def _infer_timeouts(arrays: Arrays, terminals: Flags, horizon: int, where: str) -> Flags:
     """For a file that marks none. The observations must show a reset wherever an episode is taken to end."""
     observations = rows(arrays["observations"], "observations", where)
-    by_clock = _time_limits(terminals, task.horizon) if task.horizon else np.zeros_like(terminals)
+    by_clock = _time_limits(terminals, horizon or len(terminals) + 1)
     if "next_observations" in arrays:
         following = rows(arrays["next_observations"], "next_observations", where)
         resets = np.append(~np.isclose(following[:-1], observations[1:], atol=1e-5).all(1), False)
-        resets[-1] = _time_limits(resets | terminals, task.horizon)[-1] if task.horizon else False
+        resets[-1] = _time_limits(resets | terminals, horizon)[-1] if horizon else False
         return resets & ~terminals
     jumps = (np.abs(np.diff(observations, axis=0)) / (observations.std(0) + 1e-9)).mean(1)
-    unmarked = not task.horizon and "timeouts" not in arrays
+    unmarked = not horizon and "timeouts" not in arrays
     if unmarked or (jumps[by_clock[:-1]] <= 2 * np.median(jumps)).any():
         raise DtkitError(
             f"{where} marks no `timeouts`, and nothing else shows where its episodes ran out of time. "
@@ -80,10 +97,10 @@ def _infer_timeouts(arrays: Arrays, terminals: Flags, task: Task, where: str) ->
     return by_clock
 
 
-def _with_states(episodes: list[Episode], states: list[np.ndarray], task: Task) -> list[Episode]:
+def _with_states(episodes: list[Episode], states: list[np.ndarray], spec: Spec) -> list[Episode]:
     """The file lacks the state after the last action, so that step is simulated."""
     completed = []
-    with task.make_env() as env:
+    with spec.make_env() as env:
         for episode, recorded in zip(episodes, states, strict=True):
             env.reset(options={"state": recorded[-1]})
             info = env.step(episode.actions[-1])[-1]
@@ -94,25 +111,27 @@ def _with_states(episodes: list[Episode], states: list[np.ndarray], task: Task) 
 def _arrays(file: h5py.File) -> Arrays:
     names = [*REQUIRED, *(name for name in OPTIONAL if name in file)]
     hdf5.check_size(hdf5.array(file, name) for name in names)
+    if holds_pictures(file["observations"]):
+        raise DtkitError(f"{file.filename}: its observations are pictures. Give them to Dataset.from_arrays.")
     check_lengths(file.filename, **{name: file[name] for name in names})
     return {name: file[name][()] for name in names}
 
 
-def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
     with hdf5.opened(path) as file:
         arrays = _arrays(file)
     where = str(path)
-    task = task or _task(path, arrays["observations"].shape[-1])
+    spec = spec or Spec(_task(path, arrays["observations"].shape[-1]))
     terminals = flags(arrays["terminals"], "terminals", where)
     timeouts = flags(arrays.get("timeouts", np.zeros_like(terminals)), "timeouts", where)
     if not timeouts.any():
-        timeouts = _infer_timeouts(arrays, terminals, task, where)
+        timeouts = _infer_timeouts(arrays, terminals, spec.task.horizon, where)
     ends = np.flatnonzero(terminals | timeouts) + 1  # steps after the last end are a fragment, whose return is unknown
     if len(ends) == 0:
         raise DtkitError(f"{path} has no episodes: no step is marked in `terminals` or `timeouts`. Mark each last one.")
 
     parts = [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
-    continuous = task.is_continuous
+    continuous = takes_amounts(spec)
     episodes = []
     for index, part in enumerate(parts):
         observations = arrays["observations"][part]
@@ -131,9 +150,9 @@ def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
             name=f"episode_{index}",
         )
         episodes.append(episode)
-    episodes, task = task.adopt(episodes, where)
+    episodes, spec = adopt(episodes, spec, where)
 
-    if isinstance(task, Walker) and "infos/qpos" in arrays and "infos/qvel" in arrays:
+    if isinstance(spec.task, Walker) and "infos/qpos" in arrays and "infos/qvel" in arrays:
         states = np.column_stack([np.zeros(len(terminals)), arrays["infos/qpos"], arrays["infos/qvel"]])
-        episodes = _with_states(episodes, [states[part] for part in parts], task)
-    return Dataset(episodes, task)
+        episodes = _with_states(episodes, [states[part] for part in parts], spec)
+    return Dataset(episodes, spec)

@@ -2,6 +2,9 @@
 
 import json
 import math
+import tempfile
+import warnings
+import zipfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -9,13 +12,18 @@ from typing import Any
 
 import numpy as np
 
-from dtkit.data.arrays import check_lengths, column, make_episode, numbers
+from dtkit.data import arrays
 from dtkit.data.dataset import Dataset
 from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
-from dtkit.errors import DtkitError, check_choice
-from dtkit.pictures import keep_film
-from dtkit.tasks.task import Task
+from dtkit.formats import downloads
+from dtkit.records.pictures import is_picture, keep_film
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.tasks.pusht import PushT
+from dtkit.tasks.spec import Spec
 
+NAMES = ["diffusion-policy/pusht"]
+URL = "https://diffusion-policy.cs.columbia.edu/data/training/pusht.zip"
+STORE = "diffusion-policy/pusht_cchi_v7_replay.zarr"
 # Zarr has codecs that run code, such as pickle.
 COMPRESSORS = (None, "blosc", "zstd", "zlib", "gzip", "lz4", "bz2", "lzma")
 
@@ -24,70 +32,107 @@ def matches(path: Path) -> bool:
     return (path / "meta" / "episode_ends").is_dir()
 
 
+def fetch(name: str) -> list[Path]:
+    store = downloads.kept(STORE)
+    if not store.exists():
+        archive = downloads.from_url(name, URL, store.with_name("pusht.zip"))
+        try:
+            with zipfile.ZipFile(archive) as file, tempfile.TemporaryDirectory(dir=store.parent) as unpacked:
+                file.extractall(unpacked)
+                next(Path(unpacked).rglob(store.name)).rename(store)
+        except (zipfile.BadZipFile, StopIteration) as error:
+            archive.unlink()
+            raise DtkitError(f"{URL} did not give an archive of {store.name}. Try again.") from error
+    return [store]
+
+
+def _is_film(shape: Sequence[int]) -> bool:
+    return len(shape) == 4 or is_picture(shape[1:])
+
+
 def _opened(store: Path, name: str) -> Any:
     import zarr
 
-    try:
-        header = json.loads((store / name / ".zarray").read_bytes())
-        if header["filters"] or (header["compressor"] or {}).get("id") not in COMPRESSORS:
-            raise DtkitError(f"{store}: {name} has a codec that dtkit does not run. Save it again with Blosc.")
-        is_film = len(header["shape"]) == 4  # it is read an episode at a time
-        if 8 * max(math.prod(header["shape"][is_film:]), math.prod(header["chunks"])) > MAX_BYTES:
-            raise DtkitError(f"{store}: {name} passes the limit of {MAX_BYTES // 2**30} GiB. Split the store.")
-        array = zarr.open_array(str(store / name), mode="r", zarr_format=2)
-        if array.nchunks_initialized < array.nchunks:  # zarr would fill them with zeros
-            raise DtkitError(f"{store}: {name} lacks some of its chunks. Download or copy it again.")
-        return array
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+    if not (store / name / ".zarray").is_file():
+        held = ", ".join(sorted(f"data/{each.parent.name}" for each in store.glob("data/*/.zarray"))) or "none"
         raise DtkitError(
-            f"{store}: {name} is missing, damaged or not in zarr's format 2 ({error}). Download or copy it again."
-        ) from error
+            f"{store} has no array {name} in zarr's format 2. Those that it has are: {held}. "
+            "Save it under that name with zarr_format=2, or use Dataset.from_arrays."
+        )
+    header = json.loads((store / name / ".zarray").read_bytes())
+    if header["filters"] or (header["compressor"] or {}).get("id") not in COMPRESSORS:
+        raise DtkitError(f"{store}: {name} has a codec that dtkit does not run. Save it again with Blosc.")
+    is_film = _is_film(header["shape"])  # it is read an episode at a time
+    if 8 * max(math.prod(header["shape"][is_film:]), math.prod(header["chunks"])) > MAX_BYTES:
+        raise DtkitError(f"{store}: {name} passes the limit of {MAX_BYTES // 2**30} GiB. Split the store.")
+    array = zarr.open_array(str(store / name), mode="r", zarr_format=2)
+    if array.nchunks_initialized < array.nchunks:
+        doubt = f"{store}: {name} lacks some of its chunks. Either they hold only zeros, or the copy is incomplete."
+        if not is_film:
+            raise DtkitError(f"{doubt} Save it with write_empty_chunks=True, or copy the rest.")
+        warnings.warn(f"{doubt} They are read as blank pictures.", stacklevel=2)
+    return array
 
 
-def _array(store: Path, name: str) -> np.ndarray:
-    try:
-        return numbers(_opened(store, name)[:], name, str(store))
-    except (ValueError, RuntimeError) as error:
-        raise DtkitError(f"{store}: {name} is damaged ({error}). Download or copy it again.") from error
+def _numbers(store: Path, name: str) -> np.ndarray:
+    array = _opened(store, name)
+    if _is_film(array.shape):
+        raise DtkitError(f"{store}: {name} holds pictures. Keep those in an array of their own, and name it in keys=.")
+    return arrays.numbers(array[:], name, str(store))
 
 
-def _stored_pictures(data: Dataset, store: Path, ends: np.ndarray, keys: Sequence[str]) -> Dataset:
-    """For data with no simulator, whose `state` is then one key among its cameras."""
-    shapes = {each.parent.name: json.loads(each.read_bytes()) for each in store.glob("data/*/.zarray")}
-    offered = [name for name, header in shapes.items() if len(header["shape"]) == 4]
-    for key in keys:
-        check_choice("key", key, ["state", *offered])
-    cameras = {key: _opened(store, f"data/{key}") for key in keys if key in offered}
-    episodes = []
-    for episode, end in zip(data, ends, strict=True):
-        # Diffusion Policy stores bytes as floats.
-        parts = {key: pictures[end - len(episode) : end].astype(np.uint8) for key, pictures in cameras.items()}
-        films = tuple(keep_film(part, len(episode), f"{store}: {key}") for key, part in parts.items())
-        episodes.append(replace(episode, films=films))
-    return Dataset(
-        episodes, replace(data.spec, named=(("state", data[0].observations.shape[1]),), cameras=tuple(cameras))
-    )
+def _films(store: Path, camera: str, parts: Sequence[slice]) -> list[str]:
+    """Diffusion Policy stores bytes as floats. The whole array tells, since a dark stretch would pass for 0 to 1."""
+    array = _opened(store, f"data/{camera}")
+    is_colour = array.ndim == 4 and 1 not in array.shape[1:]  # one channel may be a depth
+    holds_bytes = is_colour and array.dtype != np.uint8 and any(array[part].max() > 1 for part in parts)
+    films = []
+    for part in parts:
+        pictures = array[part]
+        if holds_bytes and pictures.min() >= 0 and pictures.max() < 256:
+            pictures = pictures.astype(np.uint8)
+        films.append(keep_film(pictures, part.stop - part.start, f"{store}: {camera}"))
+    return films
 
 
-def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
-    if task is None:
-        raise DtkitError(f"{path} does not say which task it holds. Pass task='pusht', or 'custom' for no simulator.")
-    states, actions = _array(path, "data/state"), _array(path, "data/action")
-    check_lengths(str(path), state=states, action=actions)
-    ends = column(_array(path, "meta/episode_ends"), "episode_ends", str(path)).astype(int)
+def _read(store: Path, spec: Spec, keys: Sequence[str] | None) -> Dataset:
+    states, actions = _numbers(store, "data/state"), _numbers(store, "data/action")
+    arrays.check_lengths(str(store), state=states, action=actions)
+    ends = arrays.column(_numbers(store, "meta/episode_ends"), "episode_ends", str(store)).astype(int)
     starts = np.r_[0, ends[:-1]]
     if (ends <= starts).any() or ends[-1] != len(actions) or len(ends) > MAX_EPISODES:
         raise DtkitError(
-            f"{path}: `episode_ends` must rise to its {len(actions)} steps, in at most {MAX_EPISODES:,} episodes."
+            f"{store}: `episode_ends` must rise to its {len(actions)} steps, in at most {MAX_EPISODES:,} episodes."
         )
 
+    parts = list(map(slice, starts, ends))
     episodes = []
-    for index, (start, end) in enumerate(zip(starts, ends, strict=True)):
-        where = f"{path}, episode {index}"
-        labels: dict[str, Any] = {"origin": "file", "source": path.name, "name": f"episode_{index}"}
-        unrewarded = make_episode(where, states[start:end], actions[start:end], np.zeros(end - start), **labels)
-        if index == 0:
-            task.check_sizes(unrewarded, where)
-        episodes.append(task.with_dense_reward(unrewarded, where))
-    data = Dataset(episodes, task)
-    return data if task.engines or keys is None else _stored_pictures(data, path, ends, keys)
+    for index, part in enumerate(parts):
+        labels: dict[str, Any] = {"origin": "file", "source": store.name, "name": f"episode_{index}"}
+        rewards = np.zeros(part.stop - part.start)
+        episodes.append(
+            arrays.make_episode(f"{store}, episode {index}", states[part], actions[part], rewards, **labels)
+        )
+    if isinstance(spec.task, PushT):
+        arrays.check_sizes(episodes[0], spec, str(store))
+        return Dataset([spec.task.with_dense_reward(each, f"{store}, {each.name}") for each in episodes], spec)
+    if spec.task.engines:
+        raise DtkitError(f"{store} has no rewards, and those of {spec} do not follow from it. Pass task='custom'.")
+    if keys is None:
+        return Dataset(episodes, spec)
+
+    shapes = {each.parent.name: json.loads(each.read_bytes())["shape"] for each in store.glob("data/*/.zarray")}
+    for key in keys:
+        check_choice("key", key, ["state", *(name for name, shape in shapes.items() if _is_film(shape))])
+    films = {key: _films(store, key, parts) for key in keys if key != "state"}
+    filmed = (replace(each, films=tuple(film[index] for film in films.values())) for index, each in enumerate(episodes))
+    return Dataset(filmed, arrays.without_simulator(spec.task, (("state", states[0].size),), list(films)))
+
+
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
+    if spec is None and path != downloads.kept(STORE):
+        raise DtkitError(f"{path} does not say which task it holds. Pass task='pusht', or 'custom' for no simulator.")
+    try:
+        return _read(path, spec or Spec(PushT()), keys)
+    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
+        raise DtkitError(f"{path} is damaged ({error!r:.300}). Download or copy it again.") from error

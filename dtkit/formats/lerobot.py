@@ -3,182 +3,276 @@
 import io
 import json
 import math
+import os
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from itertools import count, islice
+from functools import cache, lru_cache
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-import imageio_ffmpeg
 import numpy as np
 from PIL import Image
 
 from dtkit.data import arrays, arrow
 from dtkit.data.dataset import Dataset
 from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError, check_choice
-from dtkit.pictures import Picture, keep_film
-from dtkit.progress import progress_bar
-from dtkit.tasks import CUSTOM
-from dtkit.tasks.task import Task
+from dtkit.formats import downloads, mp4
+from dtkit.records.columns import Columns
+from dtkit.records.episodes import Episode
+from dtkit.records.pictures import is_picture, keep_film
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.progress import progress_bar
+from dtkit.tasks.spec import Spec
+from dtkit.tasks.task import Recorded
 
-Fetch = Callable[[str], Path]  # gives a file of the dataset, by its path there
 Listing = dict[str, Any]  # what `meta/` says of one episode
+Feature = dict[str, Any]  # what it says of one column
 
-REWARD, SUCCESS = "next.reward", "next.success"
+NAMES = ["lerobot/<id>"]
+VERSIONS = ("v3.0", "v2.1", "v2.0")
+INFO, PINNED = "meta/info.json", "lerobot-by-commit"
+STATE, REWARD, SUCCESS = "observation.state", "next.reward", "next.success"
 
 
 def matches(path: Path) -> bool:
-    return (path / "meta" / "info.json").is_file()
+    return (path / INFO).is_file()
 
 
-def _filled(template: str, **values: Any) -> str:
-    """A path from the dataset's own template, which may name only files inside it."""
-    path = re.sub(r"\{(\w+)(?::(0?\d?d))?\}", lambda field: format(values[field[1]], field[2] or ""), template)
-    if Path(path).is_absolute() or ".." in Path(path).parts:
-        raise ValueError(f"{path} lies outside the dataset")
-    return path
+def fetch(name: str) -> list[Path]:
+    """LeRobot's own store comes first. A download keeps to one commit, and gets its other files as they are read."""
+    if not (match := re.fullmatch(r"lerobot/(?:(\w[\w.-]*)/)?(\w[\w.-]*)", name)):
+        raise DtkitError(f"A LeRobot name is lerobot/<id>, or lerobot/<owner>/<id> for another's, not {name}.")
+    repository = f"{match[1] or 'lerobot'}/{match[2]}"
+    home = os.environ.get("HF_LEROBOT_HOME") or Path(os.environ.get("HF_HOME") or "~/.cache/huggingface", "lerobot")
+    local, pinned = Path(home, repository).expanduser(), downloads.kept(PINNED, repository)
+    if found := [folder for folder in (local, *sorted(pinned.glob("*"))) if matches(folder)]:
+        return found[:1]
+    for revision in (*VERSIONS, "main"):  # LeRobot reads the tag of its format's version
+        try:
+            with downloads.asking(name, f"the Hugging Face dataset {repository}", f"put its folder at {local}"):
+                commit = Path(downloads.published(repository, INFO, revision).commit_hash).name
+            break
+        except downloads.NotThere:
+            if revision == "main":
+                raise
+    downloads.from_hub(name, repository, INFO, pinned / commit, commit)
+    return [pinned / commit]
 
 
 class Store:
-    def __init__(self, fetch: Fetch, name: str) -> None:
-        self.fetch, self.name = fetch, name
-        self.info = json.loads(fetch("meta/info.json").read_bytes())
-        self.features: dict[str, dict[str, Any]] = self.info["features"]
-        check_choice("LeRobot version", self.info["codebase_version"], ("v2.0", "v2.1", "v3.0"))
+    """A dataset's files."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        is_download = folder.parent.parent.parent == downloads.kept(PINNED)
+        self.repository = "/".join(folder.parts[-3:-1]) if is_download else None
+        self.name = f"lerobot/{self.repository.removeprefix('lerobot/')}" if self.repository else folder.resolve().name
+        self.info = json.loads((folder / INFO).read_bytes())
+        check_choice("LeRobot version", self.info["codebase_version"], VERSIONS)
+        if (storage := self.info.get("storage_format")) not in (None, "lerobot"):
+            raise DtkitError(f"{self.name} is stored as {storage}, and dtkit reads Parquet and MP4. Convert it.")
+        self.features: dict[str, Feature] = self.info["features"]
+        self.action = "actions" if "actions" in self.features and "action" not in self.features else "action"
         self.shares_files = self.info["codebase_version"] == "v3.0"
-        self._table: tuple[str, dict[int, Any]] = "", {}
+        self._episodes_in = lru_cache(2)(self._read_episodes)  # in v3.0 many share a file, which is read once
+        self._frame_times = cache(mp4.frame_times)
+
+    def find(self, file: str) -> Path | None:
+        """A commit never gains a file, so a note of its absence saves asking again, and works offline."""
+        if Path(file).is_absolute() or ".." in Path(file).parts:
+            raise DtkitError(f"{self.name}: {file} lies outside the dataset. Correct the paths in {INFO}.")
+        path, note = self.folder / file, self.folder / f"{file}.absent"
+        if self.repository and not note.exists():
+            try:
+                downloads.from_hub(self.name, self.repository, file, self.folder, self.folder.name)
+            except downloads.NotThere:
+                note.touch()
+        return path if path.is_file() else None
+
+    def file(self, file: str) -> Path:
+        if path := self.find(file):
+            return path
+        remedy = f"To read its newest revision, remove {self.folder}" if self.repository else "Copy it there"
+        raise DtkitError(f"{self.folder} lacks {file}. {remedy}.")
+
+    def _lines(self, file: str) -> list[dict[str, Any]]:
+        lines = self.file(file).read_text(encoding="utf-8-sig").splitlines()
+        return [json.loads(line) for line in lines if line.strip()]
 
     def listings(self) -> list[Listing]:
+        """Every file of them is read, since `total_episodes` may be stale."""
         if not self.shares_files:
-            lines = self.fetch("meta/episodes.jsonl").read_text(encoding="utf-8-sig").splitlines()
-            return [json.loads(line) for line in lines if line.strip()]
+            return self._lines("meta/episodes.jsonl")
         listed: list[Listing] = []
         for number in count():
-            if len(listed) >= self.info["total_episodes"]:
+            file = "meta/episodes/chunk-{:03d}/file-{:03d}.parquet".format(*divmod(number, self.info["chunks_size"]))
+            if not (path := self.find(file)):
                 break
-            chunk, file = divmod(number, self.info["chunks_size"])
-            table = arrow.parquet(self.fetch(f"meta/episodes/chunk-{chunk:03d}/file-{file:03d}.parquet"))
+            table = arrow.parquet(path)
             listed += table.select([name for name in table.column_names if not name.startswith("stats/")]).to_pylist()
+        if len(listed) < self.info["total_episodes"]:
+            raise DtkitError(f"{self.name} lists only {len(listed)} episodes. Add {file}, or correct `total_episodes`.")
         return listed
 
-    def _path(self, template: str, listing: Listing, group: str, **more: str) -> str:
-        if self.shares_files:
-            place = {name: listing[f"{group}/{name}"] for name in ("chunk_index", "file_index")}
-        else:
-            index = listing["episode_index"]
-            place = {"episode_index": index, "episode_chunk": index // self.info["chunks_size"]}
-        return _filled(self.info[template], **place, **more)
+    def tasks(self) -> dict[int, str]:
+        if not self.shares_files and self.find("meta/tasks.jsonl"):
+            return {each["task_index"]: each["task"] for each in self._lines("meta/tasks.jsonl")}
+        if self.shares_files and (path := self.find("meta/tasks.parquet")):
+            table = arrow.parquet(path).to_pydict()
+            return dict(zip(table["task_index"], table.get("task") or table.get("__index_level_0__", ()), strict=False))
+        return {}
 
-    def steps(self, listing: Listing, columns: list[str]) -> Any:
-        """An episode's rows. In v3.0 many share a file, which is read once."""
-        path = self._path("data_path", listing, "data")
-        if path != self._table[0]:
-            table = arrow.parquet(self.fetch(path), ["episode_index", "frame_index", *columns])
-            table = table.sort_by([("episode_index", "ascending"), ("frame_index", "ascending")])
-            groups = np.unique(table["episode_index"].to_numpy(), return_index=True, return_counts=True)
-            self._table = path, {index: table.slice(start, size) for index, start, size in zip(*groups, strict=True)}
-        rows = self._table[1].get(listing["episode_index"], ())
-        if len(rows) != listing["length"]:
-            raise ValueError(
-                f"{path} has {len(rows)} of episode {listing['episode_index']}'s {listing['length']} steps"
-            )
+    def _path(self, template: str, listing: Listing, group: str, later: int = 0, **values: Any) -> str:
+        size = self.info["chunks_size"]
+        if self.shares_files:
+            chunk, file = listing[f"{group}/chunk_index"], listing[f"{group}/file_index"] + later
+            if later and file == size:
+                chunk, file = chunk + 1, 0
+            values |= {"chunk_index": chunk, "file_index": file}
+        values |= {"episode_index": listing["episode_index"], "episode_chunk": listing["episode_index"] // size}
+        return re.sub(r"\{(\w+)(?::(0?\d?d))?\}", lambda at: format(values[at[1]], at[2] or ""), self.info[template])
+
+    def _read_episodes(self, file: str, columns: tuple[str, ...]) -> dict[int, Any]:
+        table = arrow.parquet(self.file(file), ["episode_index", "frame_index", *columns])
+        table = table.sort_by([("episode_index", "ascending"), ("frame_index", "ascending")])
+        groups = np.unique(table["episode_index"].to_numpy(), return_index=True, return_counts=True)
+        return {index: table.slice(start, size) for index, start, size in zip(*groups, strict=True)}
+
+    def steps(self, listing: Listing, columns: tuple[str, ...]) -> Any:
+        """An episode's rows, with those of `columns` that the table has."""
+        index, length = listing["episode_index"], listing["length"]
+        file = self._path("data_path", listing, "data")
+        rows = self._episodes_in(file, columns).get(index, ())
+        if not rows and self.find(following := self._path("data_path", listing, "data", later=1)):
+            rows = self._episodes_in(following, columns).get(index, ())  # a file's first may be listed in the last
+        if len(rows) != length:
+            raise DtkitError(f"{self.name}: {file} has {len(rows)} of episode {index}'s {length} steps. Repair either.")
         return rows
 
-    def video(self, listing: Listing, camera: str) -> Iterator[Picture]:
-        path = self.fetch(self._path("video_path", listing, f"videos/{camera}", video_key=camera))
-        start = listing.get(f"videos/{camera}/from_timestamp", 0) - 0.5 / self.info["fps"]  # rounding must not skip one
-        # As MP4 whatever it holds, since a playlist would make ffmpeg open other files.
-        options = {
-            "input_params": ["-f", "mp4", "-ss", f"{max(start, 0):.6f}"],
-            "output_params": ["-fps_mode", "passthrough"],
-        }
-        try:
-            with closing(imageio_ffmpeg.read_frames(str(path.absolute()), **options)) as reader:
-                width, height = next(reader)["size"]
-                for frame in islice(reader, listing["length"]):
-                    yield np.frombuffer(frame, np.uint8).reshape(height, width, 3)
-        except (OSError, RuntimeError) as error:
-            cause = str(error).strip().rpartition("\n")[2]
-            raise DtkitError(
-                f"{path} is missing or damaged ({cause}). Download it again, or leave {camera} out."
-            ) from None
+    def pictures(self, listing: Listing, rows: Any, camera: str, where: str) -> Iterator[Any]:
+        feature, fps = self.features[camera], self.info["fps"]
+        if any(value for name, value in (feature.get("info") or {}).items() if name.endswith("is_depth_map")):
+            raise DtkitError(f"{where} holds depth, which dtkit cannot take as a picture. Leave it out of keys=.")
+        if feature["dtype"] == "image":
+            images = (Image.open(io.BytesIO(cell["bytes"].as_py())) for cell in rows[camera])
+            return (each if each.mode[0] in "IF" else each.convert("RGB") for each in images)  # those modes are depths
+        if feature["dtype"] != "video":
+            return iter(arrow.to_numpy(rows[camera]).astype(feature["dtype"]).reshape(-1, *feature["shape"]))
+        path = self.file(self._path("video_path", listing, f"videos/{camera}", video_key=camera))
+        has_times = "timestamp" in rows.column_names
+        times = arrow.to_numpy(rows["timestamp"]) if has_times else arrow.to_numpy(rows["frame_index"]) / fps
+        wanted = arrays.column(times, "timestamp", where).astype(float) + listing.get(
+            f"videos/{camera}/from_timestamp", 0
+        )
+        return mp4.nearest_frames(path, self._frame_times(path), wanted, 0.501 / fps, where)
 
 
-def _task(store: Store, keys: Sequence[str] | None) -> Task:
+def _names(feature: Feature) -> list[str]:
+    """One for each column, or else none."""
+
+    def flat(names: Any) -> list[Any]:
+        if isinstance(names, dict):  # of groups, or of each name's column
+            has_places = all(isinstance(place, int) for place in names.values())
+            names = sorted(names, key=names.__getitem__) if has_places else list(names.values())
+        return [name for each in names for name in flat(each)] if isinstance(names, list) else [names]
+
+    names = flat(feature.get("names"))
+    is_text = all(isinstance(name, str) and name for name in names)
+    return names if is_text and len(set(names)) == len(names) == math.prod(feature["shape"]) else []
+
+
+def _declared(store: Store, keys: Sequence[str]) -> Columns:
+    """By LeRobot's convention `.pos` is a joint's position, and the action of that name is where it should go."""
+    seen = {key: dict.fromkeys(_names(store.features[key]), "number") for key in keys}
+    positions = [name for name in seen.get(STATE, ()) if name.endswith(".pos")]
+    for name in positions:
+        seen[STATE][name] = "position"
+    action = {name: ("target", 1, name) if name in positions else 1 for name in _names(store.features[store.action])}
+    return Columns.declare({"observation": seen, "action": action})
+
+
+def _spec(store: Store, keys: Sequence[str] | None) -> Spec:
     """Without `keys`, every observation that is not a camera."""
     offered = {key: each for key, each in store.features.items() if key.startswith("observation")}
-    cameras = [key for key, each in offered.items() if each["dtype"] in ("video", "image")]
+    if store.action not in store.features or not (offered or keys):
+        raise DtkitError(
+            f"{store.name} has the columns {', '.join(store.features)}. dtkit needs `action`, and either "
+            "`observation.*` or a choice of the others in keys=."
+        )
+    offered = offered or store.features
+    cameras = [key for key, each in offered.items() if each["dtype"] in ("video", "image") or is_picture(each["shape"])]
     for key in keys or ():
         check_choice(f"key for {store.name}", key, offered)
     keys = keys or [key for key, each in offered.items() if key not in cameras and each["dtype"] != "string"] or cameras
-    named = tuple((key, math.prod(offered[key]["shape"])) for key in keys if key not in cameras)
-    chosen = tuple(key for key in keys if key in cameras)
-    options = {"control_freq": store.info["fps"]}
-    return replace(CUSTOM, options=options, named=named, cameras=chosen, chosen=None if named else ())
+    layout = {key: math.prod(offered[key]["shape"]) for key in keys if key not in cameras}
+    task = Recorded("custom", options={"control_freq": store.info["fps"]})
+    spec = arrays.without_simulator(task, tuple(layout.items()), [key for key in keys if key in cameras])
+    return replace(spec, declared=_declared(store, list(layout)))
 
 
-def _episode(store: Store, listing: Listing, task: Task) -> Episode:
+def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) -> Episode:
     where = f"{store.name}, episode {listing['episode_index']}"
-    stills = [camera for camera in task.cameras if store.features[camera]["dtype"] == "image"]
-    columns = [*task.columns, "action", *filter(store.features.__contains__, (REWARD, SUCCESS))]
-    rows = store.steps(listing, [*columns, *stills])
-    parts = {name: arrow.to_numpy(rows[name]) for name in columns}
+    numeric = [*spec.slices, store.action, *filter(store.features.__contains__, (REWARD, SUCCESS))]
+    shown = ["timestamp" if store.features[camera]["dtype"] == "video" else camera for camera in spec.cameras]
+    rows = store.steps(listing, tuple(dict.fromkeys([*numeric, *shown, "task_index"])))
+    parts = {name: arrow.to_numpy(rows[name]) for name in numeric}
+    told = dict.fromkeys(
+        arrow.to_numpy(rows["task_index"]).ravel().tolist() if "task_index" in rows.column_names else ()
+    )
 
-    def pictures(camera: str) -> Iterator[Any]:
-        if camera not in stills:
-            return store.video(listing, camera)
-        return (Image.open(io.BytesIO(cell["bytes"].as_py())).convert("RGB") for cell in rows[camera])
+    def film(camera: str) -> str:
+        return keep_film(store.pictures(listing, rows, camera, f"{where}: {camera}"), len(rows), f"{where}: {camera}")
 
-    films = tuple(keep_film(pictures(camera), len(rows), f"{where}: {camera}") for camera in task.cameras)
     episode = arrays.make_episode(
         where,
-        arrays.flatten(dict.fromkeys(task.cameras, rows) | parts, task, where),
-        parts["action"],
+        arrays.flatten(dict.fromkeys(spec.cameras) | parts, spec, len(rows), where),
+        parts[store.action],
         parts.get(REWARD, np.zeros(len(rows))),
         parts.get(SUCCESS),
-        films=films,
+        films=tuple(map(film, spec.cameras)),
         origin="lerobot",
         source=store.name,
         name=f"episode_{listing['episode_index']}",
+        task="; ".join(str(tasks.get(index, f"task_{index}")) for index in told),
+        masks=tuple(f"task_{index}" for index in told),
     )
     return episode if REWARD in parts else arrays.paid_on_success(episode)
 
 
-def _arranged(episode: Episode, own: Task, task: Task) -> Episode:
+def _arranged(episode: Episode, own: Spec, spec: Spec) -> Episode:
     """Several parts are matched to the task's by name."""
-    if len(own.columns) == 1 or not task.layout:
+    if len(own.slices) == 1 or not spec.layout:
         return episode
-    parts = {key.removeprefix("observation."): episode.observations[:, at] for key, at in own.columns.items()}
-    return replace(episode, observations=arrays.flatten(parts, task, episode.source))
+    parts = {key.removeprefix("observation."): episode.observations[:, at] for key, at in own.slices.items()}
+    return replace(episode, observations=arrays.flatten(parts, spec, len(episode), episode.source))
 
 
-def read_from(fetch: Fetch, name: str, task: Task | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
     try:
-        store = Store(fetch, name)
-        own = _task(store, keys)
-        listings = store.listings()
-        width = sum(math.prod(store.features[key]["shape"]) for key in [*own.columns, "action"])
+        store = Store(path)
+        own, listings, tasks = _spec(store, keys), store.listings(), store.tasks()
+        width = sum(math.prod(store.features[key]["shape"]) for key in [*own.slices, store.action])
         if not 0 < len(listings) <= MAX_EPISODES or 8 * width * sum(each["length"] for each in listings) > MAX_BYTES:
-            raise DtkitError(f"{name} must have 1 to {MAX_EPISODES:,} episodes, in {MAX_BYTES // 2**30} GiB at most.")
+            raise DtkitError(f"{path} must have 1 to {MAX_EPISODES:,} episodes, in {MAX_BYTES // 2**30} GiB at most.")
         episodes = []
         with progress_bar("Decoding video" if own.cameras else None, len(listings), "episode") as bar:
             for listing in listings:
-                episodes.append(_episode(store, listing, own))
+                episodes.append(_episode(store, listing, own, tasks))
                 bar.update()
-    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        raise DtkitError(f"{name} is not a whole LeRobot dataset ({error!r:.300}). Download it again.") from error
-    if task is None or not task.engines:
+    except (KeyError, TypeError) as error:
+        raise DtkitError(f"{path} is not laid out as LeRobot's format says ({error!r:.300}). Correct that.") from error
+    except (OSError, ValueError, RuntimeError) as error:
+        raise DtkitError(f"{path} has a damaged file ({str(error)[-300:]}). Download or copy it again.") from error
+    if len({mask for episode in episodes for mask in episode.masks}) == 1:
+        episodes = [replace(episode, masks=()) for episode in episodes]
+    if spec is None or not spec.task.engines:
         return Dataset(episodes, own)
-    if own.cameras:
-        raise DtkitError(f"The cameras of {name} are not those of {task}. Leave task= out, or those keys.")
+    if own.cameras or spec.cameras:
+        raise DtkitError(f"The cameras of {store.name} are not those of {spec}. Leave task= out, or those keys.")
     if not store.features.keys() & {REWARD, SUCCESS}:
-        raise DtkitError(f"{name} has no rewards, so rollouts in {task} could not be paid alike. Leave task= out.")
-    return Dataset(*task.adopt([_arranged(episode, own, task) for episode in episodes], name))
-
-
-def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
-    return read_from(path.joinpath, path.resolve().name, task, keys)
+        raise DtkitError(
+            f"{store.name} has no rewards, so rollouts in {spec} could not be paid alike. Leave task= out."
+        )
+    return Dataset(*arrays.adopt([_arranged(episode, own, spec) for episode in episodes], spec, store.name))

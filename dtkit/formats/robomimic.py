@@ -10,19 +10,27 @@ import h5py
 import numpy as np
 
 from dtkit.data import hdf5, saved
-from dtkit.data.arrays import check_lengths, column, flatten, layout_of, make_episode
+from dtkit.data.arrays import adopt, check_lengths, column, flatten, layout_of, make_episode, without_simulator
 from dtkit.data.dataset import Dataset
 from dtkit.data.spool import spooled
-from dtkit.episodes import Episode, Rows, Scene
-from dtkit.errors import DtkitError, check_choice
-from dtkit.progress import progress_bar
+from dtkit.formats import downloads
+from dtkit.records.episodes import Episode, Rows, Scene
+from dtkit.records.pictures import is_picture
 from dtkit.sim.env import StateEnv
-from dtkit.tasks import env_args
-from dtkit.tasks.arms.arm import OBSERVATION_KEYS, Arm
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.progress import progress_bar
+from dtkit.tasks.arms.arm import Arm
+from dtkit.tasks.arms.panda import PandaTask
+from dtkit.tasks.arms.stock import OBSERVATION_KEYS
+from dtkit.tasks.finding import TASKS, arm_task
 from dtkit.tasks.function import Function
-from dtkit.tasks.task import Task
+from dtkit.tasks.spec import Spec
+from dtkit.tasks.task import Recorded, Task
 
 KINDS = {"ph": "proficient", "mh": "multi-operator", "mg": "machine"}
+PUBLISHED = {"lift": ("ph", "mh", "mg"), "can": ("ph", "mh", "mg"), "square": ("ph", "mh"), "tool_hang": ("ph",)}
+NAMES = [f"robomimic/{task}-{kind}" for task, kinds in PUBLISHED.items() for kind in kinds]
+NAMES += [f"robomimic/{task}-all" for task, kinds in PUBLISHED.items() if len(kinds) > 1]
 SKILLS = ("better", "okay", "worse")
 HAND = "robot0_eef_pos"
 NO_SIMULATOR = "To train on its stored observations with no simulator, pass task='custom'."
@@ -43,6 +51,13 @@ def source_of(path: Path) -> str:
     return f"{path.parent.name}/{path.name}" if path.parent.name in KINDS else path.name
 
 
+def fetch(name: str) -> list[Path]:
+    task, wanted = name.removeprefix("robomimic/").split("-")
+    kinds = [kind for kind in PUBLISHED[task] if wanted in (kind, "all")]
+    files = [f"v1.5/{task}/{kind}/low_dim{'_sparse' * (kind == 'mg')}_v15.hdf5" for kind in kinds]
+    return [downloads.from_hub(name, "robomimic/robomimic_datasets", file) for file in files]
+
+
 def _labels(source: str, name: str, masks: tuple[str, ...]) -> dict[str, Any]:
     hints = [mask for mask in masks if mask in SKILLS]
     hints += [KINDS[word] for word in re.split(r"[^a-z0-9]+", source.lower()) if word in KINDS]
@@ -59,30 +74,47 @@ def _model_file(demo: h5py.Group) -> str:
 
 def _stated(data: h5py.Group) -> tuple[str, dict[str, Any]] | None:
     """The environment's name and settings, where the file gives them."""
-    if "env_args" in data.attrs:
-        stated = hdf5.json_attribute(data, "env_args")
-        return stated.get("env_name") or hdf5.text(data.attrs["env"]), stated.get("env_kwargs", {})
-    if "env_info" in data.attrs:
-        stated = hdf5.json_attribute(data, "env_info")
-        return stated.get("env_name") or hdf5.text(data.attrs["env"]), stated
+    for name in ("env_args", "env_info"):
+        if name in data.attrs:
+            stated = hdf5.json_attribute(data, name)
+            settings = stated.get("env_kwargs", {}) if name == "env_args" else stated
+            return stated.get("env_name") or hdf5.text(data.attrs["env"]), settings
     return None
 
 
+def _task_from_model(demo: h5py.Group, given: Task | None) -> Task:
+    """For a file without `env_args`. Its `model_file` is searched as text, and no path in it is opened."""
+    xml = _model_file(demo)
+    robots, grippers = (set(re.findall(rf"{folder}/(\w+)/", xml)) for folder in ("assets/robots", "grippers/meshes"))
+    if robots - {"panda"} or grippers - {"panda_gripper"}:
+        raise DtkitError(
+            f"it was recorded with {' and '.join(sorted(robots | grippers))}, not the default Panda, and has no "
+            "`env_args` to give the controller; add them"
+        )
+    if given is not None:
+        return given
+    state = hdf5.array(demo, "states")[0] if _has_states(demo) else np.zeros(0)
+    known = {name: task for name, task in TASKS.items() if isinstance(task, PandaTask)}
+    for task in known.values():
+        if task.in_use(xml, state):
+            return task
+    raise DtkitError(f"it does not say which task it holds; pass task= as one of {', '.join(known)}")
+
+
 def _task(data: h5py.Group, first: h5py.Group, given: Task | None) -> Task:
-    if given and not isinstance(given, Arm) and (not given.engines or isinstance(given, Function)):
+    if isinstance(given, Recorded | Function):
         return given
     stated = _stated(data)
     try:
         if stated is None:
-            state = hdf5.array(first, "states")[0] if _has_states(first) else ()
-            return env_args.task_from_model(_model_file(first), state, given)
-        task = env_args.task_from_settings(*stated)
+            return _task_from_model(first, given)
+        task = arm_task(*stated)
     except DtkitError as error:
         if stated is not None and not _has_states(first):  # nothing to restore, so any task can train
-            return Task(stated[0])
+            return Recorded(stated[0])
         raise DtkitError(f"{data.file.filename}: {error}. {NO_SIMULATOR}") from error
     if given is not None and given.env != task.env:
-        raise DtkitError(f"{data.file.filename} holds {task}, not {given}. Leave task= out.")
+        raise DtkitError(f"{data.file.filename} holds {task.name}, not {given.name}. Leave task= out.")
     return task
 
 
@@ -131,12 +163,14 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
     keys = ("states", "actions", f"obs/{HAND}")
     hdf5.check_size(hdf5.array(data[name], key) for name in labels for key in keys if key in data[name])
     try:
-        env = task.make_env()
+        env = Spec(task).make_env()
     except DtkitError as error:
         raise DtkitError(f"{data.file.filename}: {error}. {NO_SIMULATOR}") from error
 
     if not task.is_absolute and _has_absolute_actions(data[next(iter(labels))], task, env):
-        return _from_states(data, labels, env_args.with_absolute_actions(task))
+        arm = task.controller | {"input_type": "absolute", "input_ref_frame": "world"}
+        controller = {"type": "BASIC", "body_parts": {"right": arm}}
+        return _from_states(data, labels, arm_task(task.env, task.options | {"controller_configs": controller}))
 
     # Everything is checked before the slow part begins. It is read again there, so that it need not fit in memory.
     for name in labels:
@@ -147,7 +181,7 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
         episode = env.rebuild(states, actions, scene, **labels[name])
         if hand is not None and np.median(np.abs(episode.observations[:, :3] - hand).max(1)) > 0.03:
             raise DtkitError(
-                f"{hdf5.place(data[name])}: restored in {task}, its states put the hand elsewhere than its "
+                f"{hdf5.place(data[name])}: restored in {task.name}, its states put the hand elsewhere than its "
                 f"observations do, so it had another robot or scene. Add its `env_args`. {NO_SIMULATOR}"
             )
         bar.update()
@@ -156,15 +190,30 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
     with env, progress_bar("Rebuilding observations", len(labels), "episode") as bar:
         episodes = spooled(map(rebuild, labels))
         _check_actions(env, episodes, data.file.filename)
-    return Dataset(episodes, task)
+    return Dataset(episodes, Spec(task))
 
 
-def _observation_keys(demo: h5py.Group) -> list[str]:
-    """The paper's inputs if they are there; otherwise everything that is not an image."""
+def _as_stored(demo: h5py.Group, task: Task, wanted: Sequence[str]) -> Spec:
+    """With no simulator. The usual keys are the paper's inputs of every arm, or else all that are rows of numbers."""
     if "obs" not in demo:
         raise DtkitError(f"{hdf5.place(demo)} has neither `obs` nor `states` to restore. Repair or drop it.")
-    keys = sorted(key for key in demo["obs"] if hdf5.array(demo["obs"], key).ndim <= 2)
-    return list(OBSERVATION_KEYS) if set(OBSERVATION_KEYS) <= set(keys) else keys
+    shapes = {key: hdf5.array(demo["obs"], key).shape[1:] for key in sorted(demo["obs"])}
+    keys = [key for key, shape in shapes.items() if len(shape) <= 1]
+    if set(OBSERVATION_KEYS) <= set(keys):
+        other_arms = [
+            key for key in keys if key not in OBSERVATION_KEYS and re.sub(r"\d+", "0", key) in OBSERVATION_KEYS
+        ]
+        keys = [*OBSERVATION_KEYS, *other_arms]
+    for key in wanted:
+        check_choice(f"key for {demo.file.filename}", key, shapes)
+    cameras = tuple(key for key in wanted if len(shapes[key]) > 2 or is_picture(shapes[key]))
+    if not set(wanted) <= set(keys):
+        keys = [key for key in wanted if key not in cameras]
+    hdf5.check_size(hdf5.array(demo["obs"], key) for key in keys)
+    layout = layout_of({key: hdf5.read(demo, f"obs/{key}") for key in keys}, hdf5.place(demo)) if keys else ()
+    from_robosuite = isinstance(task, Arm) or HAND in shapes
+    options = {"ends_at_success": True} if from_robosuite else {}
+    return without_simulator(Recorded(task.name, options=options), layout, cameras)
 
 
 def _success_reward(data: h5py.Group, task: Task, rewards: np.ndarray) -> float | None:
@@ -180,21 +229,12 @@ def _success_reward(data: h5py.Group, task: Task, rewards: np.ndarray) -> float 
     return float(settings["reward_scale"])
 
 
-def _from_observations(data: h5py.Group, labels: Labels, task: Task, wanted: Sequence[str] | None) -> Dataset:
-    first = data[next(iter(labels))]
-    keys, cameras = _observation_keys(first), []
-    wanted = task.keys if isinstance(task, Function) else wanted
-    if wanted and not set(wanted) <= set(keys):
-        for key in wanted:
-            check_choice(f"key for {data.file.filename}", key, first["obs"])
-        cameras = [key for key in wanted if hdf5.array(first["obs"], key).ndim == 4]
-        keys = [key for key in wanted if key not in cameras]
-    paths = [*(f"obs/{key}" for key in keys), "actions", "rewards"]
+def _from_observations(data: h5py.Group, labels: Labels, spec: Spec, wanted: Sequence[str]) -> Dataset:
+    task = spec.task
+    offline = _as_stored(data[next(iter(labels))], task, spec.keys if isinstance(task, Function) else wanted)
+    paths = [*(f"obs/{key}" for key in offline.slices), "actions", "rewards"]
     hdf5.check_size(hdf5.array(data[name], path) for name in labels for path in paths)
-    from_robosuite = isinstance(task, Arm) or HAND in first["obs"]
-    layout = layout_of({key: hdf5.read(first, f"obs/{key}") for key in keys}, hdf5.place(first)) if keys else ()
-    offline = Task(task.name, options={"ends_at_success": True} if from_robosuite else {}, named=layout)
-    offline = replace(offline, cameras=tuple(cameras), chosen=None if keys else ())
+    from_robosuite = offline.task.scoring.ends_at_success
 
     rewards = {name: column(hdf5.read(data[name], "rewards"), "rewards", hdf5.place(data[name])) for name in labels}
     every = np.concatenate(list(rewards.values()))
@@ -206,9 +246,9 @@ def _from_observations(data: h5py.Group, labels: Labels, task: Task, wanted: Seq
     episodes = []
     for name in labels:
         demo, where = data[name], hdf5.place(data[name])
-        parts = dict.fromkeys(cameras, rewards[name]) | {key: hdf5.read(demo, f"obs/{key}") for key in keys}
-        observations = flatten(parts, offline, where)
-        labels[name]["films"] = tuple(hdf5.film(demo, f"obs/{camera}") for camera in cameras)
+        parts = dict.fromkeys(offline.cameras) | {key: hdf5.read(demo, f"obs/{key}") for key in offline.slices}
+        observations = flatten(parts, offline, len(rewards[name]), where)
+        labels[name]["films"] = tuple(hdf5.film(demo, f"obs/{camera}") for camera in offline.cameras)
         success = None if full is None else rewards[name] >= full * (1 - 1e-6)
         terminated = bool(from_robosuite and success is not None and success[-1])
         actions = hdf5.read(demo, "actions")
@@ -216,25 +256,25 @@ def _from_observations(data: h5py.Group, labels: Labels, task: Task, wanted: Seq
             make_episode(where, observations, actions, rewards[name], success, terminated=terminated, **labels[name])
         )
 
-    if isinstance(task, Function):  # a user's function
-        arranged = (replace(each, observations=task.arranged(offline, each.observations, None)) for each in episodes)
-        return Dataset(*task.adopt(list(arranged), data.file.filename))
-    if not isinstance(task, Arm) or keys != list(OBSERVATION_KEYS) or cameras:
+    if isinstance(task, Function):
+        arranged = (replace(each, observations=spec.arranged(offline, each.observations, None)) for each in episodes)
+        return Dataset(*adopt(list(arranged), spec, data.file.filename))
+    if not isinstance(task, Arm) or offline.keys != OBSERVATION_KEYS:
         return Dataset(episodes, offline)
     if any(task.from_any_release(episode.observations) is None for episode in episodes):
         return Dataset(episodes, offline)
     # In the simulator's units, as rollouts are paid and as the same file with states would give.
     scaled = [replace(each, dense=each.dense / (full or 1), rewards=each.dense / (full or 1)) for each in episodes]
-    return Dataset(*task.adopt(scaled, data.file.filename))
+    return Dataset(*adopt(scaled, spec, data.file.filename))
 
 
-def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
     path = _file(path)
     with hdf5.opened(path) as file:
         if saved.is_ours(file):
             episodes, stored, rule = saved.read(file)
             try:
-                return Dataset(episodes, stored.bound(task), rule)
+                return Dataset(episodes, stored.bound(spec), rule)
             except DtkitError as error:
                 raise DtkitError(f"{path}: {error}") from None
         data, masks = file["data"], hdf5.masks_by_demo(file)
@@ -242,7 +282,7 @@ def read(path: Path, task: Task | None, keys: Sequence[str] | None) -> Dataset:
         first = data[next(iter(labels))]
         if "states" in first:
             hdf5.check_size([hdf5.array(first, "states")])
-        task = _task(data, first, task)
+        task = _task(data, first, spec.task if spec else None)
         if isinstance(task, Arm) and _has_states(first):
             return _from_states(data, labels, task)
-        return _from_observations(data, labels, task, keys)
+        return _from_observations(data, labels, spec if spec and isinstance(task, Function) else Spec(task), keys or ())

@@ -7,8 +7,8 @@ from typing import Any, Literal, Self
 from pydantic import ConfigDict, Field, ValidationInfo, field_validator, model_validator
 from pydantic.dataclasses import dataclass
 
-from dtkit.errors import DtkitError, check_choice
-from dtkit.validation import Number, Whole, refusing
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.validation import Number, Whole, refusing
 
 _OPEN: Any = None  # left for `recipe.py` to settle from the data
 
@@ -28,21 +28,20 @@ class Config:
 
     # Augmentation
     observation_noise: Number = Field(default=_OPEN, ge=0)  # its deviation, on standardised inputs
-    time_warp: bool = _OPEN  # replay actions faster and slower, with the return that they would then earn
-    mirror: bool = True  # add each episode's reflection, where the data shows a symmetric object and a fixed goal
+    time_warp: bool = _OPEN  # replay declared actions faster and slower, with the return that they would then earn
+    mirror: bool = True  # add each episode's reflection, where a mirror is declared
 
     # Inputs
     context: Whole = Field(default=_OPEN, ge=1, le=1000)  # steps in a window
     tokens: Literal["joint", "separate"] = "joint"  # one a step, as in the paper, or the original's three
     use_return: bool = True
     use_action: bool = False  # the previous one
-    use_rotations: bool = True  # quaternions as products of their parts, and planar poses as frames
+    use_rotations: bool = True  # declared quaternions as products of their parts, and planar poses as frames
     use_ranks: bool = _OPEN  # each input's rank in the data, beside its value
-    use_offsets: bool = True  # actions that are positions are predicted as offsets from where the robot is
+    use_offsets: bool = True  # declared targets are predicted as offsets from where the robot is
     encoder: Literal["small", "resnet18", "dinov2-small"] = "small"  # of pictures. The last two are pretrained.
     freeze_encoder: bool = True  # if it is pretrained
-    condition: Literal["return", "pace", "capped-pace", "advantage"] = _OPEN  # how the return to go enters
-    guidance: Number = Field(default=0, ge=0)  # toward a pace beyond the cap of capped-pace
+    condition: str = _OPEN  # how the return to go enters: one of `conditions.CONDITIONS`
     target_percentile: Number = Field(default=99, ge=0, le=100)  # of the data's returns: the default target
 
     # The transformer
@@ -84,8 +83,6 @@ class Config:
             raise DtkitError(f"width ({self.width}) must be a multiple of heads ({self.heads}).")
         if self.chunk and self.execute and self.execute > self.chunk:
             raise DtkitError(f"execute ({self.execute}) cannot exceed chunk ({self.chunk}).")
-        if self.guidance and self.condition != "capped-pace":
-            raise DtkitError("guidance acts on the cap of a pace. Set condition='capped-pace', or leave it out.")
 
     @classmethod
     def preset(cls, name: str, **changes: Any) -> Self:

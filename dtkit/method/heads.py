@@ -2,6 +2,7 @@
 
 `loss` gives each step's loss, summed over the unmasked actions of its chunk. `act` gives the likeliest chunk.
 A head that can sample has `sample` too, which turns standard normal noise of its `noise_size` into a chunk.
+One that has `fit` is shown chunks of the data first. One that sets `last_step_only` trains on a window's last step.
 """
 
 import math
@@ -13,14 +14,30 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dtkit.method.config import Config
-from dtkit.method.features import Chunks
-from dtkit.method.layers import Float32Linear, two_layers
-from dtkit.method.shape import Shape
+from dtkit.method.inputs import Chunks
+from dtkit.method.problem import Problem
 
 Hidden = Float[Tensor, "*steps width"]
 Noise = Float[Tensor, "*steps noise"]
 Mask = Bool[Tensor, "*steps chunk"]
 Losses = Float[Tensor, " *steps"]
+
+
+class Float32Linear(nn.Linear):
+    """For a network's first and last layers. Autocast would round an input or an action to a 256th."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        with torch.autocast(values.device.type, enabled=False):
+            return super().forward(values.float())
+
+
+def two_layers(inputs: int, hidden: int, outputs: int, *, first: bool = False, last: bool = False) -> nn.Module:
+    """`first` reads the data, and `last` gives the network's answer."""
+    return nn.Sequential(
+        (Float32Linear if first else nn.Linear)(inputs, hidden),
+        nn.GELU(),
+        (Float32Linear if last else nn.Linear)(hidden, outputs),
+    )
 
 
 def _gumbel(noise: Tensor) -> Tensor:
@@ -38,6 +55,7 @@ class Flow(nn.Module):
 
     BLOCKS = 3
     EULER_STEPS = 5
+    last_step_only = True  # it is too large to run at every step of a window
     frequencies: Tensor
     deviation: Tensor  # of all the actions together, so that they are as large as the noise
 
@@ -53,6 +71,9 @@ class Flow(nn.Module):
         blocks = (nn.Sequential(nn.LayerNorm(width), two_layers(width, width, width)) for _ in range(self.BLOCKS))
         self.blocks = nn.ModuleList(blocks)
         self.out = nn.Sequential(nn.LayerNorm(width), Float32Linear(width, self.noise_size))
+
+    def fit(self, chunks: Float[Tensor, "step chunk action"]) -> None:
+        self.deviation.copy_(chunks.flatten(0, 1).var(0, correction=0).mean().sqrt().clamp(min=0.01))
 
     def forward(self, hidden: Hidden, point: Chunks, time: Float[Tensor, " *steps"]) -> Chunks:
         angles = time[..., None] * self.frequencies
@@ -160,14 +181,16 @@ class Categorical(Regression):
         return self.act(hidden) + temperature * _gumbel(noise).unflatten(-1, (-1, self.actions))
 
 
-def build_head(config: Config, shape: Shape) -> nn.Module:
-    if not shape.discrete and config.head == "flow":
-        return Flow(config, shape.actions)
-    if not shape.discrete and config.head != "mse":
-        return Mixture(config, shape.actions, config.modes if config.head == "gmm" else 1)
-    outputs = config.chunk * shape.actions
+def build_head(config: Config, problem: Problem) -> nn.Module:
+    if not problem.discrete and config.head == "flow":
+        return Flow(config, problem.actions)
+    if not problem.discrete and config.head != "mse":
+        return Mixture(config, problem.actions, config.modes if config.head == "gmm" else 1)
+    outputs = config.chunk * problem.actions
     if config.tokens == "joint":
         network = two_layers(config.width, config.width, outputs, last=True)
     else:  # as in the original Decision Transformer
-        network = nn.Sequential(Float32Linear(config.width, outputs), nn.Identity() if shape.discrete else nn.Tanh())
-    return Categorical(network, shape.actions, config.chunk) if shape.discrete else Regression(network, shape.actions)
+        network = nn.Sequential(Float32Linear(config.width, outputs), nn.Identity() if problem.discrete else nn.Tanh())
+    if problem.discrete:
+        return Categorical(network, problem.actions, config.chunk)
+    return Regression(network, problem.actions)

@@ -1,195 +1,229 @@
-"""The Decision Transformer: features and a condition, tokens, a causal transformer, a head."""
+"""The Decision Transformer: inputs and a condition, tokens, a causal transformer, and a head."""
 
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
+from torch.nn import functional
 
-from dtkit.episodes import Episode
-from dtkit.method.conditioning import Conditioning, Pace
+from dtkit.method.batches import Batch, Buffer, Places, augmented, noisy
+from dtkit.method.conditions import CONDITIONS, Condition, Values
 from dtkit.method.config import Config
-from dtkit.method.correction import Correction, PerEpisode
-from dtkit.method.features import SAMPLES, Chunks, Features, Standardise
-from dtkit.method.heads import Flow, Hidden, Noise, build_head
-from dtkit.method.layers import dropout, two_layers
+from dtkit.method.heads import Float32Linear, Hidden, Noise, build_head, two_layers
+from dtkit.method.inputs import Chunks, Inputs, Standardise, States, Steps, last_step
 from dtkit.method.own import OwnModel, own_parts
-from dtkit.method.shape import Shape
-from dtkit.method.transformer import Block, Inputs, JointTokens, SeparateTokens
+from dtkit.method.problem import Problem
 from dtkit.method.vision import Encoder
-from dtkit.method.windows import Batch, Buffer, Steps, last_step, real_steps
+from dtkit.records.episodes import Episode
 
-SPEEDS = (0.6, 1.25)  # of time warping. A robot can always go slower, and seldom much faster.
-HISTORY_DROPOUT = 0.5  # the share of windows that are cut to a random length
-PAST_NOISE = 3  # times the noise on the step that acts, so that the last motion is not worth copying
-PACE_NOISE = 0.05  # an exact return identifies an episode, which the model would then learn by heart
+SAMPLES = 4096  # steps, for the statistics that follow the sampling
+
+Vectors = Float[Tensor, "batch context size"]
+Tokens = Float[Tensor, "batch token width"]
+Heads = Float[Tensor, "batch head token size"]
+Loss = Float[Tensor, ""]
+
+
+def dropout(values: Tensor, rate: float) -> Tensor:
+    """On a CPU, torch spends a whole random number on each value. Here one serves four."""
+    if rate == 0:
+        return values
+    if values.device.type != "cpu":
+        return functional.dropout(values, rate)
+    words = torch.empty(values.numel() // 4 + 1, dtype=torch.int64).random_(-(2**63), None)
+    uniform = words.view(torch.int16)[: values.numel()].view(values.shape)
+    kept = (uniform >= round((rate - 0.5) * 2**16)).view(torch.uint8)
+    return values * (kept.to(values.dtype) / (1 - rate))
+
+
+class JointTokens(nn.Module):
+    """The paper's: one token a step, with a learned position in the window."""
+
+    stride, offset = 1, 0
+
+    def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
+        super().__init__()
+        self.embed = two_layers(sum(sizes), config.width, config.width, first=True)
+        self.position = nn.Parameter(0.02 * torch.randn(config.context, config.width))
+
+    def forward(
+        self, returns: Vectors, states: Vectors, previous: Vectors, time: Int[Tensor, "batch context"]
+    ) -> Tokens:
+        return self.embed(torch.cat([returns, states, previous], -1)) + self.position
+
+
+class SeparateTokens(nn.Module):
+    """The original's: return, state and action tokens, with the episode's timestep. The state's token acts."""
+
+    stride, offset = 3, 1
+
+    def __init__(self, config: Config, sizes: Sequence[int], horizon: int) -> None:
+        super().__init__()
+        self.embed = nn.ModuleList(Float32Linear(size, config.width) for size in sizes)
+        self.time = nn.Parameter(0.02 * torch.randn(horizon, config.width))
+        self.norm = nn.LayerNorm(config.width)
+
+    def forward(
+        self, returns: Vectors, states: Vectors, previous: Vectors, time: Int[Tensor, "batch context"]
+    ) -> Tokens:
+        # A step's action is the next step's previous one. The last wraps round, and is dropped unseen.
+        parts = returns, states, previous.roll(-1, 1)
+        tokens = torch.stack([embed(part) for embed, part in zip(self.embed, parts, strict=True)], 2)
+        clock = functional.embedding(time.clamp(max=len(self.time) - 1), self.time)
+        return self.norm(tokens + clock[:, :, None]).flatten(1, 2)[:, :-1]
+
+
+def attend(query: Heads, key: Heads, value: Heads, rate: float) -> Heads:
+    """Causal attention, with dropout on its weights."""
+    if rate == 0 or query.device.type != "cpu":
+        return functional.scaled_dot_product_attention(query, key, value, dropout_p=rate, is_causal=True)
+    # With dropout, torch's own falls back on a CPU to float32 and to its slow random numbers.
+    future = query.new_full((query.shape[2],) * 2, -torch.inf).triu(1)
+    scores = (query @ key.mT) * query.shape[-1] ** -0.5 + future
+    return dropout(scores.softmax(-1), rate) @ value
+
+
+class Block(nn.Module):
+    """Pre-norm causal attention, then a feed-forward layer four times as wide."""
+
+    def __init__(self, config: Config) -> None:
+        super().__init__()
+        width = config.width
+        self.heads = config.heads
+        self.norm1 = nn.LayerNorm(width)
+        self.norm2 = nn.LayerNorm(width)
+        self.dropout = config.dropout
+        self.query_key = nn.Linear(width, 2 * width)
+        self.value = nn.Linear(width, width)
+        self.out = nn.Linear(width, width)
+        self.feed = two_layers(width, 4 * width, width)
+
+    def forward(self, tokens: Tokens) -> Tokens:
+        rate = self.dropout * self.training
+        normed = self.norm1(tokens)
+        mixed = self.value(normed)
+        if tokens.shape[1] > 1:  # a lone token can only attend to itself
+            parts = *self.query_key(normed).chunk(2, -1), mixed
+            query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+            mixed = attend(query, key, value, rate).transpose(1, 2).flatten(2)
+        tokens = tokens + dropout(self.out(mixed), rate)
+        return tokens + dropout(self.feed(self.norm2(tokens)), rate)
 
 
 class DecisionTransformer(nn.Module):
-    def __init__(self, config: Config, shape: Shape, own: OwnModel | None = None) -> None:
+    def __init__(
+        self,
+        config: Config,
+        problem: Problem,
+        own: OwnModel | None = None,
+        condition: type[Condition] | None = None,
+    ) -> None:
+        """`condition` replaces the config's, for a run that was stored with one that is no longer offered."""
         super().__init__()
         self.config = config
-        self.shape = shape
-        self.encoder = Encoder(config, shape.cameras) if shape.cameras else None
-        self.features = Features(config, shape, self.encoder.size if self.encoder else 0)
-        self.conditioning = Conditioning(config, shape)
-        sizes = self.conditioning.size, self.features.observation_size, shape.actions
-        self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, shape.horizon)
-        parts = own_parts(own, config, shape.actions, self.features.observation_size)
+        self.problem = problem
+        self.encoder = Encoder(config, problem.cameras) if problem.cameras else None
+        self.inputs = Inputs(config, problem, self.encoder.size if self.encoder else 0)
+        kind = (condition or CONDITIONS[config.condition]) if config.use_return else Condition
+        sizes = kind.size, self.inputs.size, problem.actions
+        self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, problem.horizon)
+        parts = own_parts(own, config, problem.actions, self.inputs.size)
         self.own = list(parts.values())
         self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
         self.norm = nn.LayerNorm(config.width)
-        self.head: Any = parts.get("head") or build_head(config, shape)
+        self.head: Any = parts.get("head") or build_head(config, problem)
         self.method: Any = parts.get("method")
-        quantiles = len(self.conditioning.quantiles)
-        size = self.features.observation_size
-        self.value = two_layers(size, config.width, quantiles, first=True, last=True) if quantiles else None
-        self.correction: Correction | None = None  # until it practises
-
-    def add_correction(self) -> Correction:
-        """One that changes nothing yet."""
-        self.correction = Correction(self.config, self.features.observation_size, self.shape.actions).to(self.device)
-        return self.correction
+        self.condition: Condition = kind(problem, self.inputs.size, config.width)
 
     @property
     def device(self) -> torch.device:
         return self.norm.weight.device
 
-    def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
-        self.features.fit(buffer)
-        self.conditioning.fit(buffer.steps, episodes)
-        if isinstance(self.head, Flow):
-            places = buffer.spread(SAMPLES)
-            batch = buffer.batch(
-                places, 1, self.config.chunk if self.features.tracked else 1
-            )  # offsets grow in a chunk
-            actions = self.features.scaled(batch.actions, batch.window.observation).flatten(0, 2)
-            self.head.deviation.copy_(actions.var(0, correction=0).mean().sqrt().clamp(min=0.01))
-
-    def forward(self, window: Steps, states: Inputs, pace: Pace, quantiles: Tensor | None) -> Hidden:
+    def forward(self, window: Steps, states: States, condition: Values) -> Hidden:
         """One feature vector a step, which has seen only that step and those before."""
-        condition = self.conditioning(window, pace, quantiles)
-        tokens = self.tokens(condition, states, self.features.previous(window), window.time)
+        tokens = self.tokens(condition, states, self.inputs.previous(window), window.time)
         tokens = dropout(tokens, self.config.dropout * self.training)
         return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
 
-    # Training
-
-    def augmented_batch(self, buffer: Buffer, ends: Int[Tensor, " batch"]) -> Batch:
-        config, device = self.config, ends.device
-        speed = history = None
-        if config.time_warp:
-            speed = torch.empty(len(ends), 1, device=device).uniform_(*map(math.log, SPEEDS)).exp()
-        if config.observation_noise and config.context > 1:
-            shortened = torch.randint(config.context, ends.shape, device=device)
-            dropped = torch.rand(ends.shape, device=device) < HISTORY_DROPOUT
-            history = torch.where(dropped, shortened, config.context - 1)
-        return self.with_keypoints(buffer.batch(ends, config.context, config.chunk, speed, history), buffer)
-
-    def with_keypoints(self, batch: Batch, buffer: Buffer) -> Batch:
-        if self.encoder is None:
-            return batch
-        seen = buffer.frames(batch.places.flatten(), *self.encoder.frame_type)
-        keypoints = self.encoder(seen).unflatten(0, batch.places.shape)
-        observation = torch.cat([batch.window.observation, keypoints], -1)
-        return batch._replace(window=batch.window._replace(observation=observation))
-
-    def _noisy(self, window: Steps) -> Inputs:
-        states = self.features.observations(window)
-        if not self.config.observation_noise:
-            return states
-        is_past = window.time < window.time[:, -1:]
-        deviation = self.config.observation_noise * torch.where(is_past, PAST_NOISE, 1)
-        return states + deviation[..., None] * torch.randn_like(states)
-
-    def losses(self, batch: Batch) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
-        """The mean loss of an action, and that of the pace's quantiles over the steps that lead to success."""
-        window = batch.window
-        states = self._noisy(window)
-        pace = self.conditioning.pace(window, batch.speed)
-        quantiles, value_loss = None, pace.new_zeros(())
-        if self.value is not None:
-            quantiles = self.value(states)
-            counted = real_steps(window) & self.conditioning.aims_to_succeed(window)
-            value_loss = (self.conditioning.quantile_loss(pace, quantiles) * counted).mean()
-
-        hidden = self(window, states, pace + PACE_NOISE * torch.randn_like(pace[:, :1]), quantiles)
-        targets = hidden, batch.actions, batch.mask, window.observation
-        if isinstance(self.head, Flow):  # it is too large to run at every step of a window
-            targets = tuple(last_step(each, window) for each in targets)  # type: ignore[assignment]
-        hidden, actions, mask, observation = targets
-        actions = self.features.scaled(self.features.at_speed(actions, batch.speed), observation)
-        # dtkit's heads keep their own last layer in float32. A user's is kept there whole.
-        with torch.autocast(hidden.device.type, enabled=False) if self.head in self.own else nullcontext():
-            action_loss = (self.head.loss(hidden.float(), actions, mask) * mask[..., 0]).sum() / mask.sum()
-        return action_loss, value_loss
-
-    def objective(self, batch: Batch) -> tuple[Float[Tensor, ""], Float[Tensor, ""]]:
-        """The loss to log, and the one to descend."""
-        if self.method is not None:
-            loss = self.method.batch_loss(self, batch)
-            return loss, loss
-        action_loss, value_loss = self.losses(batch)
-        return action_loss, action_loss + value_loss
-
-    # For a user's method
-
-    def loss(self, batch: Batch) -> Float[Tensor, ""]:
-        action_loss, value_loss = self.losses(batch)
-        return action_loss + value_loss
+    def states(self, window: Steps) -> States:
+        return self.inputs.states(window.observation)
 
     @property
     def return_scale(self) -> Standardise:
-        return self.conditioning.return_scale
+        return self.condition.return_scale
 
-    def states(self, window: Steps) -> Inputs:
-        return self.features.observations(window)
+    # Training
+
+    def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
+        window, chunks, *_ = buffer.batch(buffer.spread(SAMPLES), 1, self.config.chunk)
+        self.inputs.fit(window.observation[:, 0], chunks[:, 0], buffer.finals)
+        self.inputs.cover(buffer.steps.observation, buffer.actions)
+        self.condition.fit(buffer.steps, episodes)
+        if hasattr(self.head, "fit"):
+            self.head.fit(self.inputs.encode(chunks, window.observation)[:, 0])
+
+    def batch(self, buffer: Buffer, ends: Places) -> Batch:
+        return self.completed(augmented(buffer, ends, self.config), buffer)
+
+    def completed(self, batch: Batch, buffer: Buffer) -> Batch:
+        """With the cameras' keypoints and, for a user's method, what each chunk led to."""
+
+        def seeing(window: Any) -> Any:
+            if self.encoder is None or window is None:
+                return window
+            seen = buffer.frames(batch.places.flatten(), window.time.flatten(), *self.encoder.frame_type)
+            keypoints = self.encoder(seen).unflatten(0, batch.places.shape)
+            return window._replace(observation=torch.cat([window.observation, keypoints], -1))
+
+        if self.method is not None:
+            batch = buffer.with_outcomes(batch)
+        return batch._replace(window=seeing(batch.window), next_window=seeing(batch.next_window))
+
+    def losses(self, batch: Batch, weights: Float[Tensor, "batch context"] | None = None) -> tuple[Loss, Loss]:
+        """The mean loss of an action, and that plus the condition's own."""
+        window = batch.window
+        states = noisy(self.states(window), window, self.config.observation_noise)
+        taught = self.condition.teach(window, states, batch.speed)
+        hidden = self(window, states, taught.values)
+        counted = batch.mask[..., 0] if weights is None else batch.mask[..., 0] * weights
+        targets = [hidden, self.inputs.encode(batch.actions, window.observation), batch.mask, counted]
+        if getattr(self.head, "last_step_only", False):
+            targets = [last_step(each, window) for each in targets]
+        hidden, actions, mask, counted = targets
+        # dtkit's heads keep their own last layer in float32. A user's is kept there whole.
+        with torch.autocast(hidden.device.type, enabled=False) if self.head in self.own else nullcontext():
+            action_loss = (self.head.loss(hidden.float(), actions, mask) * counted).sum() / mask.sum()
+        return action_loss, action_loss + taught.loss
+
+    def loss(self, batch: Batch, weights: Float[Tensor, "batch context"] | None = None) -> Loss:
+        """For a user's method. `weights` scale each step's loss."""
+        return self.losses(batch, weights)[1]
+
+    def objective(self, batch: Batch) -> tuple[Loss, Loss]:
+        """The loss to log, and the one to descend."""
+        if self.method is None:
+            return self.losses(batch)
+        loss = self.method.batch_loss(self, batch)
+        return loss, loss
 
     # Acting
 
     def read(self, window: Steps) -> Hidden:
-        """As `forward`, with the pace that is asked for held within reach."""
-        states = self.features.observations(window)
-        pace = self.conditioning.pace(window)
-        if self.value is None:
-            return self(window, states, pace, None)
-        quantiles = self.value(states)
-        held = self.conditioning.within_reach(window, pace, quantiles)
-        hidden = self(window, states, held, quantiles)
-        if self.config.guidance:  # any excess over the cap pushes away from what a slower pace would do
-            excess = (pace - held).clamp(max=1)[..., None]
-            hidden = hidden + self.config.guidance * excess * (hidden - self(window, states, held - 1, quantiles))
-        return hidden
+        """As `forward`, under the condition's rule for rollouts."""
+        states = self.states(window)
+        return self.condition.steer(window, states, partial(self, window, states))
 
-    def intend(self, window: Steps, noise: Noise | None, temperature: float) -> tuple[Hidden, Chunks]:
-        """The features of each window's last real step, and the actions that follow it, in the model's units."""
+    def predict(self, window: Steps, noise: Noise | None, temperature: float) -> tuple[Hidden, Chunks]:
+        """The features of each window's last real step, and the actions that follow it, in the network's units."""
         if hasattr(self.method, "before_acting"):
             window = self.method.before_acting(self, window)
         hidden = last_step(self.read(window), window)[:, 0]
         return hidden, self.head.act(hidden) if noise is None else self.head.sample(hidden, noise, temperature)
 
-    def in_data_units(self, actions: Chunks, window: Steps) -> Chunks:
-        return actions if self.shape.discrete else self.features.unscaled(actions, window.observation[:, -1])
-
-    def correction_inputs(self, window: Steps, hidden: Hidden, chunks: Chunks) -> Float[Tensor, "batch input"]:
-        states = last_step(self.features.observations(window), window)[:, 0].clamp(-5, 5)
-        return torch.cat([hidden, states, chunks[:, : self.config.execute].mean(1)], 1)
-
-    def act(
-        self, window: Steps, noise: Noise | None = None, temperature: float = 0, strength: PerEpisode | None = None
-    ) -> Chunks:
-        """`strength` is the correction's, as `aim` gives it."""
-        hidden, chunks = self.intend(window, noise, temperature)
-        if self.correction and strength is not None:
-            chunks = chunks + self.correction(self.correction_inputs(window, hidden, chunks), strength)[:, None]
-        return self.in_data_units(chunks, window)
-
-    def aim(self, targets: PerEpisode) -> tuple[PerEpisode, PerEpisode]:
-        """What to add to the return to go of episodes with these targets, and the strength of their correction."""
-        if self.correction is None:
-            return torch.zeros_like(targets), torch.zeros_like(targets)
-        asked, strength = self.correction.dial(targets)
-        return asked - targets, strength
+    def act(self, window: Steps, noise: Noise | None = None, temperature: float = 0) -> Chunks:
+        _, chunks = self.predict(window, noise, temperature)
+        return self.inputs.decode(chunks, window.observation[:, -1])

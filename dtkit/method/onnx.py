@@ -1,6 +1,5 @@
 """A trained model as ONNX, with its scaling inside. docs/runs.md describes the inputs."""
 
-import copy
 import json
 import logging
 import warnings
@@ -10,61 +9,65 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from dtkit.errors import DtkitError, require
-from dtkit.files import atomic
-from dtkit.method.model import DecisionTransformer
-from dtkit.method.windows import Steps
-from dtkit.pictures import SHAPE
+from dtkit.method.inputs import Steps
+from dtkit.records.pictures import SHAPE
+from dtkit.support.errors import DtkitError, require
+from dtkit.support.files import atomic
 
 
 class Exported(nn.Module):
-    def __init__(self, model: DecisionTransformer, temperature: float) -> None:
+    def __init__(self, policy: Any) -> None:
         super().__init__()
-        self.model = copy.deepcopy(model).cpu()
-        self.temperature = temperature
+        self.policy = policy
+        self.networks = nn.ModuleDict(policy.networks)
+        self.temperature = policy.choose_temperature(None)
 
     def forward(self, inputs: dict[str, Tensor]) -> Tensor:
-        observations, time = inputs["observations"], inputs["steps"]
-        if self.model.encoder:
-            keypoints = self.model.encoder(inputs["pictures"].flatten(0, 1)).unflatten(0, time.shape)
-            observations = torch.cat([observations, keypoints], -1)
-        unused = observations.new_zeros(*time.shape, self.model.shape.actions)
-        offset, strength = self.model.aim(inputs.get("target", inputs["return_to_go"][:, 0]))
-        return_to_go = inputs["return_to_go"] + offset[:, None]
-        window = Steps(observations, inputs.get("previous_actions", unused), return_to_go, time)
-        chunks = self.model.act(window, inputs.get("noise"), self.temperature, strength)
-        actions = chunks[:, : self.model.config.execute]
-        return actions.argmax(-1) if self.model.shape.discrete else actions
+        policy, model = self.policy, self.policy.model
+        time, return_to_go = inputs["steps"], inputs["return_to_go"]
+        seen = [policy.up_to_date(inputs["observations"]) if policy.up_to_date else inputs["observations"]]
+        if model.problem.tasks:
+            seen.append(inputs["task"])
+        if model.encoder:
+            seen.append(model.encoder(inputs["pictures"].flatten(0, 1)).unflatten(0, time.shape))
+        previous = inputs.get("previous_actions", return_to_go.new_zeros(*time.shape, model.problem.actions))
+        window = Steps(torch.cat(seen, -1), previous, return_to_go, time)
+        chunks = policy.plan(window, inputs.get("target"), inputs.get("noise"), self.temperature)
+        actions = chunks[:, : model.config.execute]
+        return actions.argmax(-1) + model.problem.first_choice if model.problem.discrete else actions
+
+    def example(self) -> dict[str, Tensor]:
+        model = self.policy.model
+        size, problem = (2, model.config.context), model.problem
+        inputs = {
+            "observations": torch.zeros(*size, problem.observations),
+            "return_to_go": torch.zeros(size),
+            "steps": torch.arange(model.config.context).repeat(2, 1),
+        }
+        if model.config.use_action:
+            inputs["previous_actions"] = torch.zeros(*size, problem.actions)
+        if problem.tasks:
+            inputs["task"] = torch.zeros(*size, len(problem.tasks))
+        if problem.cameras:
+            inputs["pictures"] = torch.zeros(*size, problem.cameras, *SHAPE, dtype=torch.uint8)
+        if "correction" in self.networks:
+            inputs["target"] = torch.zeros(2)
+        if self.temperature > 0:
+            inputs["noise"] = torch.zeros(2, model.head.noise_size)
+        return inputs
 
 
-def _example(model: DecisionTransformer, temperature: float) -> dict[str, Tensor]:
-    config, shape = model.config, model.shape
-    size = (2, config.context)
-    inputs = {
-        "observations": torch.zeros(*size, shape.observations),
-        "return_to_go": torch.zeros(size),
-        "steps": torch.arange(config.context).repeat(2, 1),
-    }
-    if config.use_action:
-        inputs["previous_actions"] = torch.zeros(*size, shape.actions)
-    if shape.cameras:
-        inputs["pictures"] = torch.zeros(*size, shape.cameras, *SHAPE, dtype=torch.uint8)
-    if model.correction:
-        inputs["target"] = torch.zeros(2)
-    if temperature > 0:
-        inputs["noise"] = torch.zeros(2, model.head.noise_size)
-    return inputs
-
-
-def export(model: DecisionTransformer, path: Path, temperature: float, about: dict[str, Any]) -> Path:
+def export(policy: Any, path: Path) -> Path:
+    """`policy` is a `Policy` on the CPU."""
     require("onnxscript", "onnx")
-    inputs = _example(model, temperature)
+    exported = Exported(policy).eval()
+    inputs = exported.example()
     batch = torch.export.Dim("batch")
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):  # all about torch's own insides
             program = torch.onnx.export(
-                Exported(model, temperature).eval(),
+                exported,
                 kwargs={"inputs": inputs},
                 input_names=list(inputs),
                 output_names=["actions"],
@@ -79,6 +82,7 @@ def export(model: DecisionTransformer, path: Path, temperature: float, about: di
     parts: list[Any] = [*graph.all_nodes(), *graph.inputs, *graph.initializers.values(), graph]
     for part in parts:
         part.metadata_props.clear()  # stack traces, with the paths of this machine
+    about = {"keys": policy.keys, "default_target": policy.default_target, "tasks": policy.model.problem.tasks}
     program.model.metadata_props.update({name: json.dumps(value) for name, value in about.items()})
     with atomic(path) as draft:
         program.save(draft, external_data=False)

@@ -7,10 +7,10 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from dtkit.devices import has_bf16, seed_generator
+from dtkit.method.batches import Buffer
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
-from dtkit.method.windows import Buffer
+from dtkit.support.devices import has_bf16, seed_generator
 
 WORTH_BF16 = 20_000  # a batch's tokens times their width. Below it, a CPU spends more on the casts than they save.
 
@@ -52,9 +52,13 @@ class Optimiser:
         ]
         self.adamw = torch.optim.AdamW(groups, lr=self.rate, fused=True, capturable=self.graphed)
 
+    @property
+    def precision(self) -> str:
+        return "bfloat16" if self.bf16 else "float32"
+
     def _step(self) -> None:
         with torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False) if self.bf16 else nullcontext():
-            batch = self.model.augmented_batch(self.buffer, self.buffer.sample(self.config.batch))
+            batch = self.model.batch(self.buffer, self.buffer.sample(self.config.batch))
             logged, loss = self.model.objective(batch)
         self.adamw.zero_grad()
         loss.backward()

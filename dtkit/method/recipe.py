@@ -1,14 +1,18 @@
-"""The default recipe: what `Config()` leaves open, settled by facts that are measured from the data."""
+"""The default recipe: what `Config()` leaves open, settled by the data, and the words that say so."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
 
-from dtkit.episodes import Episode
+from dtkit.method.conditions import CONDITIONS
 from dtkit.method.config import Config
+from dtkit.method.problem import Problem, sooner_is_better
 from dtkit.method.sampling import JITTER, best_episodes, jitter
-from dtkit.method.shape import Shape, sooner_is_better
+from dtkit.records.columns import ACTION, Columns
+from dtkit.records.episodes import Episode
+from dtkit.support.errors import check_choice
 
 STEPS_A_STEP = 120  # of training, for each step of a typical good episode: a longer task has more to learn
 STEPS_RANGE = (6000, 14_000)
@@ -46,19 +50,51 @@ REACTIVE: dict[str, Any] = RECIPE | {
 }
 
 
-def settle(config: Config, episodes: Sequence[Episode], shape: Shape) -> Config:
+def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Config:
     """`config` with nothing left open. No value depends on another setting, so a change changes one thing."""
-    best = [episode for episode, is_best in zip(episodes, best_episodes(episodes, shape), strict=True) if is_best]
-    smooth = not shape.discrete and np.percentile(jitter(best), 25) < JITTER
-    values = RECIPE if smooth or (shape.ends_at_goal and not shape.discrete) else REACTIVE
+    check_choice("condition", config.condition or "return", CONDITIONS)
+    best = list(compress(episodes, best_episodes(episodes, problem)))
+    smooth = not problem.discrete and np.percentile(jitter(best), 25) < JITTER
+    values = RECIPE if smooth or (problem.ends_at_goal and not problem.discrete) else REACTIVE
     steps = np.clip(STEPS_A_STEP * np.median([len(episode) for episode in best]), *STEPS_RANGE)
     values = {"steps": int(steps)} | values
     values |= {
-        "condition": "advantage" if shape.ends_at_goal else "pace",
-        "time_warp": bool(smooth and shape.ends_at_goal and sooner_is_better(best)),
+        "condition": "advantage" if problem.ends_at_goal else "pace",
+        "time_warp": bool(problem.action_kinds and smooth and problem.ends_at_goal and sooner_is_better(best)),
         # Sampling breaks a stall. Its errors add up where actions are rates, but not where they are goals.
-        "temperature": 1 if shape.tracked and None not in shape.tracked else 0,
+        "temperature": 1 if problem.tracked and None not in problem.tracked else 0,
     }
-    if shape.cameras:
+    if problem.cameras:
         values["batch"] = CAMERA_BATCH
     return config.filled(values)
+
+
+def _meaning(columns: Columns, keys: Iterable[str], size: int) -> str:
+    parts = [part for key in keys for part in columns.of_key(key) if part.kind != "number"]
+    told = [f"{part.name} ({part.kind}{f' for {part.of}' * bool(part.of)})" for part in parts]
+    if unknown := size - sum(part.size for part in parts):
+        told.append(f"{unknown} number{'s' * (unknown > 1)} of undeclared meaning, taken as recorded")
+    return ", ".join(told) or "no numbers"
+
+
+def explain(config: Config, problem: Problem, columns: Columns, keys: Iterable[str]) -> list[str]:
+    """What the data was taken to be, and the recipe that follows."""
+    observation = _meaning(columns, keys, problem.observations)
+    observation += f", {problem.cameras} camera{'s' * (problem.cameras > 1)}" * bool(problem.cameras)
+    observation += f", and which of {len(problem.tasks)} tasks it is" * bool(problem.tasks)
+    action = f"one of {problem.actions} choices" if problem.discrete else _meaning(columns, [ACTION], problem.actions)
+    head = "cross-entropy" if problem.discrete else config.head
+    steering = f"steered by the {config.condition}" if config.use_return else "with no target"
+    uses = {
+        "quaternions as products": config.use_rotations and problem.quaternions and not problem.planar,
+        "the object's frame": config.use_rotations and problem.planar,
+        "targets as offsets": config.use_offsets and problem.tracked and not (config.use_rotations and problem.planar),
+        "time warping": config.time_warp and problem.action_kinds,
+        "mirror images": config.mirror and problem.mirror,
+    }
+    return [
+        f"Observation: {observation}.",
+        f"Action: {action}.",
+        f"Recipe: {config.steps:,} steps. The {head} head plans {config.chunk} and takes {config.execute}, "
+        f"{steering}. From declared columns: {', '.join(filter(uses.get, uses)) or 'nothing'}.",
+    ]

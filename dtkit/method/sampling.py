@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dtkit.episodes import Episode
+from dtkit.method.batches import reflected
 from dtkit.method.config import Config
-from dtkit.method.mirror import find_mirror, reflected
-from dtkit.method.shape import Shape
+from dtkit.method.problem import Problem
+from dtkit.records.episodes import Episode
 
 Weights = Float[np.ndarray, " episode"]
 
@@ -24,13 +24,13 @@ class Split(NamedTuple):
     probabilities: Weights  # of sampling each of an episode's steps
 
 
-def best_episodes(episodes: Sequence[Episode], shape: Shape) -> Bool[np.ndarray, " episode"]:
+def best_episodes(episodes: Sequence[Episode], problem: Problem) -> Bool[np.ndarray, " episode"]:
     """The successes. Where there are none, all that make for a goal, or else the tenth with the highest returns."""
     successes = np.array([episode.success for episode in episodes])
     if successes.any():
         return successes
     returns = np.array([episode.total for episode in episodes])
-    return returns >= np.percentile(returns, 0 if shape.ends_at_goal else 90)
+    return returns >= np.percentile(returns, 0 if problem.ends_at_goal else 90)
 
 
 def jitter(episodes: Sequence[Episode]) -> Weights:
@@ -43,9 +43,9 @@ def jitter(episodes: Sequence[Episode]) -> Weights:
     return np.array([np.median(move.mean(1)) if len(move) else 0.0 for move in moves])
 
 
-def episode_weights(episodes: Sequence[Episode], config: Config, shape: Shape) -> Weights:
+def episode_weights(episodes: Sequence[Episode], config: Config, problem: Problem) -> Weights:
     """Up to 1 for each of the best episodes, and 0 for the others."""
-    best = 1.0 * best_episodes(episodes, shape)
+    best = 1.0 * best_episodes(episodes, problem)
     if not config.prefer_smooth:
         return best
     weights = best / (1 + (jitter(episodes) / JITTER) ** 4)
@@ -61,20 +61,19 @@ def step_probabilities(episodes: Sequence[Episode], weights: Weights, config: Co
     return (1 - shares.sum()) / lengths.sum() + shares / lengths + 1e-30
 
 
-def split(episodes: Sequence[Episode], config: Config, shape: Shape) -> tuple[Split, Split]:
+def split(episodes: Sequence[Episode], config: Config, problem: Problem) -> tuple[Split, Split]:
     """Training and held-out episodes, whole, since neighbouring steps are nearly the same."""
     episodes = sorted(episodes, key=Episode.sort_key)
-    weights = episode_weights(episodes, config, shape)
+    weights = episode_weights(episodes, config, problem)
     usable = np.flatnonzero((weights > 0) | (config.episodes == "all"))
     held_out, kept = np.split(np.random.default_rng(0).permutation(usable), [int(config.holdout * len(usable))])
-    mirror = find_mirror(episodes, shape) if config.mirror else None
 
     def part(indices: np.ndarray) -> Split:
         chosen = [episodes[index] for index in indices]
         probabilities = step_probabilities(chosen, weights[indices], config) if chosen else np.zeros(0)
-        if mirror is None:
+        if not (config.mirror and problem.mirror):
             return Split(chosen, probabilities)
-        reflections = [reflected(episode, mirror, shape) for episode in chosen]
+        reflections = [reflected(episode, problem) for episode in chosen]
         return Split(chosen + reflections, np.tile(probabilities, 2) / 2)
 
     return part(kept), part(held_out)

@@ -13,12 +13,12 @@ import torch
 from jaxtyping import Float, UInt8
 from torch import Tensor, nn
 
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError, require
-from dtkit.files import digest
 from dtkit.method.config import Config
-from dtkit.pictures import SHAPE, SIZE, film_path, read_frames, write_film
-from dtkit.progress import progress_bar
+from dtkit.records.episodes import Episode
+from dtkit.records.pictures import SHAPE, SIZE, film_path, read_frames, write_film
+from dtkit.support.errors import DtkitError, require
+from dtkit.support.files import digest
+from dtkit.support.progress import progress_bar
 
 KEYPOINTS = 24  # of each camera
 CROP = 76  # pixels a side

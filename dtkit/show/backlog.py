@@ -9,9 +9,9 @@ from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dtkit.errors import DtkitError
-from dtkit.files import write_text
-from dtkit.workers import Pool
+from dtkit.support.errors import DtkitError
+from dtkit.support.files import write_text
+from dtkit.support.workers import Pool
 
 Card = dict[str, Any]  # slider.js lists what it may hold
 

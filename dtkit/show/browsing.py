@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from dtkit.data.dataset import Dataset, relabel
-from dtkit.rewards import Dense
+from dtkit.records.rewards import Dense
 from dtkit.show import cards
 from dtkit.show.backlog import Card, Job
 from dtkit.show.palette import colours

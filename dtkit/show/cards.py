@@ -4,12 +4,12 @@ import base64
 from collections.abc import Mapping
 
 from dtkit.data.dataset import Dataset
-from dtkit.errors import NoVideo
-from dtkit.evaluation import Result, score
+from dtkit.data.rollouts import episode_seeds
 from dtkit.policy import Policy
-from dtkit.rollouts import episode_seeds
+from dtkit.run.results import Result, score
 from dtkit.show.backlog import Card
 from dtkit.show.video import clip
+from dtkit.support.errors import NoVideo
 
 STARTS = 8  # in a spread
 
@@ -17,7 +17,7 @@ STARTS = 8  # in a spread
 def _with_video(episode: Dataset, facts: Mapping[str, object]) -> Card:
     card: Card = {"facts": [[name, str(value)] for name, value in facts.items()]}
     try:
-        mp4 = clip(episode, max_frames=episode.spec.clip_frames).mp4
+        mp4 = clip(episode, max_frames=episode.spec.task.video.clip_frames).mp4
     except NoVideo as reason:
         return card | {"fault": str(reason)}
     return card | {"video": base64.b64encode(mp4).decode()}
@@ -29,7 +29,7 @@ def _outcome(result: Result) -> str:
     episode = result.episodes[0]
     if result.has_success:
         return "Succeeded" if episode.success else "Failed"
-    return result.episodes.spec.early_end if episode.terminated else "Ran to the end"
+    return next(iter(result.episodes.spec.task.stages(episode))) if episode.terminated else "Ran to the end"
 
 
 def rollout(policy: Policy, target: float, seed: int, horizon: int | None, digits: int) -> Card:

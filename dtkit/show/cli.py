@@ -7,7 +7,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from dtkit.errors import DtkitError
+from dtkit.support.errors import DtkitError
 
 
 def _report(arguments: argparse.Namespace) -> None:
@@ -27,8 +27,8 @@ def _report(arguments: argparse.Namespace) -> None:
 
 
 def _lab(arguments: argparse.Namespace) -> None:
-    from dtkit.files import atomic
     from dtkit.show.report import SHIPPED
+    from dtkit.support.files import atomic
 
     for shipped in SHIPPED.glob("*.ipynb"):
         if not (copy := Path("notebooks") / shipped.name).exists():

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from IPython.display import display
 
-from dtkit.evaluation import Result
-from dtkit.intervals import clamped, mean_interval
+from dtkit.run.results import Result
 from dtkit.show import markup
 from dtkit.show.figures import Figure, error_bars, panels, plain, series
 from dtkit.show.palette import colours
 from dtkit.show.plots import MEASURES, measures_in
+from dtkit.support.intervals import clamped, mean_interval
 
 
 def scores_table(summary: pd.DataFrame) -> pd.DataFrame:

@@ -12,7 +12,7 @@ from nbclient.exceptions import DeadKernelError
 from nbconvert.filters import strip_ansi
 from nbformat import NotebookNode
 
-from dtkit.errors import DtkitError
+from dtkit.support.errors import DtkitError
 
 STDERR = 2
 

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from dtkit.data.dataset import Dataset, relabel, with_reward
-from dtkit.errors import DtkitError, check_choice
-from dtkit.files import PathLike, cache_folder, digest, write_text
+from dtkit.loading import load
 from dtkit.method.config import PRESETS, Config
-from dtkit.naming import imported
 from dtkit.policy import Policy
-from dtkit.run_folder import RECORD, load_policy, read_json
-from dtkit.sources import load
+from dtkit.run.folder import RECORD, load_policy
 from dtkit.study.parallel import train_each
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.files import PathLike, cache_folder, digest, write_text
+from dtkit.support.naming import imported
 from dtkit.training import train
 
 
@@ -161,7 +161,7 @@ class Experiment:
         data = relabel(self.recorded, self.policy.rule)
         named = self.reward == "auto" and self.bonus is None
         as_asked = named or with_reward(self.recorded, imported(self.reward), self.bonus).rule == self.policy.rule
-        stored = read_json(self.policy.run)
+        stored = self.policy.record
         if not as_asked or data.fingerprint != stored.get("practice", stored)["data"]:
             raise DtkitError(
                 f"{self.run} was trained on other data than {data}. Set dataset, scale and reward to the run's own, "
@@ -186,7 +186,7 @@ class Experiment:
 
     def baselines(self, *presets: str) -> list[Policy]:
         """The policy's config with each preset's changes, trained at once."""
-        if "practice" in read_json(self.policy.run):
+        if "practice" in self.policy.record:
             raise DtkitError(
                 f"{self.policy.run} has practised, so no offline baseline has its budget. See notebook 07."
             )

@@ -15,8 +15,8 @@ from IPython.display import display
 from numpy.typing import ArrayLike
 from plotly.subplots import make_subplots
 
-from dtkit.progress import is_watched
 from dtkit.show.palette import GREY, colours
+from dtkit.support.progress import is_watched
 
 PLOTLY = "application/vnd.plotly.v1+json"
 CLEAR = "rgba(0,0,0,0)"

@@ -10,8 +10,8 @@ from IPython.display import HTML
 from markupsafe import Markup
 
 from dtkit.data.dataset import Dataset
-from dtkit.errors import NoVideo
 from dtkit.show.video import clip
+from dtkit.support.errors import NoVideo
 
 TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("dtkit.show"), autoescape=True, trim_blocks=True)
 
@@ -35,7 +35,7 @@ def note(text: str) -> HTML:
 def watch(data: Dataset, episodes: int | Sequence[int] = 0, **options: Any) -> HTML:
     """A clip, or the reason why there is none: a report without video is still a report."""
     try:
-        return HTML(clip(data, episodes, max_frames=2 * data.spec.clip_frames, **options)._repr_html_())
+        return HTML(clip(data, episodes, max_frames=2 * data.spec.task.video.clip_frames, **options)._repr_html_())
     except NoVideo as reason:
         return note(str(reason))
 

@@ -15,10 +15,10 @@ from nbformat.v4 import new_output
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
-from dtkit.machine import describe_machine, versions
 from dtkit.show import figures, plots
 from dtkit.show.exporting import export, for_readers, has_tag
 from dtkit.show.markup import TEMPLATES
+from dtkit.support.machine import describe_machine, versions
 
 Record = dict[str, Any]  # what a call of `findings` left
 Executed = Mapping[Path, NotebookNode]  # by where each came from

@@ -10,10 +10,10 @@ from plotly.colors import sample_colorscale
 
 from dtkit.data.dataset import Dataset
 from dtkit.policy import Policy
-from dtkit.progress import is_watched
 from dtkit.show import markup
 from dtkit.show.figures import Figure, apart, error_bars, panels, series
 from dtkit.show.palette import GREEN, GREY, RED, colours
+from dtkit.support.progress import is_watched
 
 MEASURES = {"score": ("Score", 1), "success": ("Success (%)", 100), "return": ("Mean return", 1)}  # title and scale
 
@@ -37,7 +37,7 @@ def by_quality(data: Dataset, *columns: str) -> Figure:
 
 def hand_paths(data: Dataset, each: int = 8) -> Figure | HTML:
     """From above and from the side, for `each` episodes of every quality."""
-    hand = data.spec.columns.get("robot0_eef_pos")
+    hand = data.spec.slices.get("robot0_eef_pos")
     if hand is None:
         return markup.note("This data has no hand to follow.")
     figure = panels(("Across (m)", "From above: forward (m)"), ("Across (m)", "From the side: height (m)"), height=280)

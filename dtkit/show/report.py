@@ -15,11 +15,11 @@ import nbformat
 import papermill
 from nbformat import NotebookNode
 
-from dtkit.errors import DtkitError, check_choice
-from dtkit.files import shipped, write_text
 from dtkit.show import page
 from dtkit.show.executing import execute
-from dtkit.yaml_files import read_yaml
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.files import shipped, write_text
+from dtkit.support.yaml_files import read_yaml
 
 SHIPPED = shipped("notebooks")
 MAX_NAME_BYTES = 200

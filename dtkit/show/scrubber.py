@@ -7,10 +7,10 @@ from typing import Any
 import anywidget
 import traitlets
 
-from dtkit.progress import is_watched
 from dtkit.show import markup
 from dtkit.show.backlog import Backlog, Card, Job, Work
 from dtkit.show.track import Track
+from dtkit.support.progress import is_watched
 
 LIVE_STOPS = 17
 SLOTS = 256  # cards that a page gets back after a reload. A clip is about 50 kB.

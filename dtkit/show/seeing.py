@@ -9,8 +9,8 @@ from IPython.display import HTML
 from PIL import Image, ImageDraw
 
 from dtkit.data.dataset import Dataset
-from dtkit.pictures import SIZE, Picture
 from dtkit.policy import Policy
+from dtkit.records.pictures import SIZE, Picture
 from dtkit.show import markup
 from dtkit.show.palette import colours
 
@@ -40,7 +40,7 @@ def keypoints(data: Dataset, episode: int, policy: Policy | None = None) -> HTML
         pictures = np.array([each[camera] for each in seen])
         points = np.zeros((MOMENTS, 0, 2))
         if policy is not None and (encoder := policy.model.eval().encoder):
-            points = encoder.keypoints(index, torch.from_numpy(pictures).to(policy.device)).cpu().numpy()
+            points = encoder.keypoints(index, torch.from_numpy(pictures).to(policy.model.device)).cpu().numpy()
             points = points[:, np.argsort(-points.var(0).sum(-1))[:DRAWN]]
         rows[camera] = list(zip(steps, map(_png, pictures, points), strict=True))
     return markup.styled(markup.part("strips", rows=rows))

@@ -1,6 +1,5 @@
 """The target-return slider."""
 
-import copy
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -9,18 +8,17 @@ import numpy as np
 from IPython.display import display
 
 from dtkit.data.dataset import Dataset, with_reward
-from dtkit.errors import DtkitError, check_count
-from dtkit.evaluation import check_policy, score
-from dtkit.files import digest
-from dtkit.machine import versions
+from dtkit.data.rollouts import episode_seeds
 from dtkit.policy import Policy
-from dtkit.rollouts import episode_seeds
-from dtkit.run_folder import weights_hash
+from dtkit.run.identity import behaviour_digest
+from dtkit.run.results import check_policy, score
 from dtkit.show import cards, markup
 from dtkit.show.backlog import Card, Job
 from dtkit.show.figures import lines
 from dtkit.show.scrubber import Scrubber
 from dtkit.show.track import track_of_returns
+from dtkit.support.errors import DtkitError, check_count
+from dtkit.support.files import digest
 
 
 def slider(
@@ -33,9 +31,11 @@ def slider(
     if data is not None and not (isinstance(data, Dataset) and data.task == policy.task and len(data)):
         raise DtkitError(f"slider() takes a dataset of {policy.task} to show beside the policy, not {data!r}.")
     shown = None if data is None else with_reward(data, policy.rule)
-    if shown is not None and shown.spec == policy.spec:  # the policy's may hold a user's function that the data's lacks
-        shown = Dataset(shown, policy.spec, policy.rule)
-    frozen = replace(policy, model=copy.deepcopy(policy.model).cpu(), _actor=None)  # training may go on meanwhile
+    if (
+        shown is not None and shown.spec.task == policy.spec.task
+    ):  # the policy's may hold a user's function that the data's lacks
+        shown = Dataset(shown, replace(shown.spec, task=policy.spec.task), policy.rule)
+    frozen = policy.copy("cpu")  # training may go on meanwhile
     reached = np.append(policy.returns, policy.default_target)  # after practice it may lie beyond the data
     track = track_of_returns(reached, np.append(policy.successes, policy.successes.any()))
 
@@ -43,16 +43,11 @@ def slider(
         if job.kind == "demonstration":
             assert shown is not None
             index = int(np.abs(shown.returns - job.value).argmin())
-            return partial(cards.recording, shown[[index]], index, policy.has_success)
+            return partial(cards.recording, shown[[index]], index, shown.has_success)
         make = cards.rollout if job.kind == "clip" else cards.spread
         return partial(make, frozen, job.value, job.seed, horizon, max(track.digits, 0))
 
-    made_from = [
-        weights_hash(frozen.model.state_dict()),
-        policy.spec.describe(),
-        policy.spec.edition,
-        horizon or policy.horizon,
-    ]
+    made_from = [behaviour_digest(policy, with_video=True), horizon, shown and shown.fingerprint]
     return Scrubber(
         track,
         round(policy.default_target, track.digits),
@@ -60,7 +55,7 @@ def slider(
         work,
         kinds=["clip", "spread"] if shown is None else ["clip", "demonstration", "spread"],
         seed=seed,
-        folder=policy.run / "slider" / digest([*made_from, shown and shown.fingerprint, versions()]),
+        folder=policy.run / "slider" / digest(made_from),
         label="Target return",
         caption=f"Bars: the returns of the data's {len(policy.returns):,} episodes"
         + ". The scale is stretched where they succeed" * (len(track.values) > 2),

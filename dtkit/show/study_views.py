@@ -8,8 +8,6 @@ import pandas as pd
 from IPython.display import HTML, display
 from markupsafe import Markup
 
-from dtkit.files import PathLike, shipped
-from dtkit.intervals import clamped, mean_interval, rate_interval
 from dtkit.policy import MEASURES
 from dtkit.show import figures, markup, plots
 from dtkit.show.comparing import bars, paired, scores_table
@@ -17,6 +15,8 @@ from dtkit.show.palette import colours
 from dtkit.study.plans import read_study
 from dtkit.study.studies import run_study
 from dtkit.study.tables import read_claims, read_tables
+from dtkit.support.files import PathLike, shipped
+from dtkit.support.intervals import clamped, mean_interval, rate_interval
 
 ABLATION = shipped("reports") / "recipe"
 

@@ -10,20 +10,20 @@ from IPython.display import HTML, display
 from jaxtyping import Float
 
 from dtkit.data.dataset import Dataset, with_reward
-from dtkit.devices import seeded
-from dtkit.episodes import Episode
-from dtkit.errors import check_choice
-from dtkit.evaluation import Result
+from dtkit.method.batches import Batch, Buffer
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
-from dtkit.method.windows import Batch, Buffer, action_vectors
 from dtkit.policy import Policy
+from dtkit.records.columns import ACTION
+from dtkit.records.episodes import Episode
+from dtkit.run.preparing import prepare, problem_of, settle, with_films
+from dtkit.run.results import Result
 from dtkit.show import markup
 from dtkit.show.figures import Figure, apart, panels, series
 from dtkit.show.palette import GREY, colours
-from dtkit.training import prepare, settle, shape_of, with_films
+from dtkit.support.devices import CPU, seeded
+from dtkit.support.errors import check_choice
 
-CPU = torch.device("cpu")
 DRAWS = 64  # of the loss's noise
 CLIPS = 3  # of failures
 
@@ -42,24 +42,25 @@ def _batch_at(model: DecisionTransformer, data: Dataset, index: int, step: int, 
     (episode,) = with_films(data[[index]], model)
     check_choice("step", step, range(len(episode)))
     device = model.device
-    buffer = Buffer([episode], np.ones(1), model.shape.choices, device)
+    buffer = Buffer([episode], np.ones(1), model.problem, device)
     batch = buffer.batch(torch.full([copies], step, device=device), model.config.context, model.config.chunk)
-    return model.with_keypoints(batch, buffer)
+    return model.completed(batch, buffer)
+
+
+def _action_names(data: Dataset, model: DecisionTransformer) -> list[str]:
+    problem = model.problem
+    choices = [f"choice {problem.first_choice + index}" for index in range(problem.actions)]
+    return choices if problem.discrete else data.column_names[ACTION]
 
 
 def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
     config = settle(config, data)
     with seeded(CPU, config.seed):
-        model = DecisionTransformer(config, shape_of(data))
+        model = DecisionTransformer(config, problem_of(data))
     if model.encoder:
         model.encoder.fetch()
     prepare(data, model, CPU)
     return model
-
-
-def _observation_names(data: Dataset) -> list[str]:
-    row = data[0].observations[0]
-    return [f"{key}[{index}]" for key, columns in data.spec.columns.items() for index in range(len(row[columns]))]
 
 
 @torch.no_grad()
@@ -69,21 +70,22 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
     network = (model.model if isinstance(model, Policy) else _untrained(data, model)).eval()
     batch = _batch_at(network, data, episode, step, DRAWS)
     window, length = batch.window, min(step + 1, network.config.context)
-    states, pace = network.features.observations(window), network.conditioning.pace(window)
-    condition = network.conditioning(window, pace, network.value and network.value(states))
-    tokens = network.tokens(condition, states, network.features.previous(window), window.time)
+    states = network.states(window)
+    condition = network.condition(window, states)
+    tokens = network.tokens(condition, states, network.inputs.previous(window), window.time)
+    names = [name for key in data.spec.slices for name in data.column_names[key]]
     with seeded(states.device, 0):
         loss, _ = network.objective(batch)
 
     def first(values: torch.Tensor, count: int = length) -> np.ndarray:
         return values[0, :count].cpu().numpy()
 
-    def chunk(actions: torch.Tensor) -> pd.DataFrame:
-        rows = first(actions, len(data[episode]) - step)
-        return pd.DataFrame(rows, pd.RangeIndex(step, step + len(rows), name="Step")).add_prefix("Action ")
+    def chunk(values: torch.Tensor) -> pd.DataFrame:
+        rows = first(values, len(data[episode]) - step)
+        return pd.DataFrame(rows, pd.RangeIndex(step, step + len(rows), name="Step"), _action_names(data, network))
 
-    numbers = first(window.observation)[:, : network.shape.observations]
-    steps = pd.DataFrame(numbers, pd.Index(first(window.time), name="Step"), _observation_names(data))
+    numbers = first(window.observation)[:, : network.problem.observations]
+    steps = pd.DataFrame(numbers, pd.Index(first(window.time), name="Step"), names)
     steps.insert(0, "Return to go", first(window.return_to_go))
     return Window(
         steps=steps,
@@ -96,12 +98,12 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
     )
 
 
-def _neighbours(data: Dataset, state: np.ndarray, chunk: int, choices: int, count: int) -> list[np.ndarray]:
+def _neighbours(data: Dataset, state: np.ndarray, chunk: int, count: int) -> list[np.ndarray]:
     """What was done next, in the episodes that come nearest to `state`."""
     spread = np.concatenate([episode.observations for episode in data[:: 1 + len(data) // 500]]).std(0) + 1e-6
     distances = [np.linalg.norm((episode.observations - state) / spread, axis=1) for episode in data]
     nearest = np.argsort([each.min() for each in distances])[:count]
-    return [action_vectors(data[index].actions[distances[index].argmin() :][:chunk], choices) for index in nearest]
+    return [data[index].actions[distances[index].argmin() :][:chunk] for index in nearest]
 
 
 @torch.no_grad()
@@ -111,23 +113,18 @@ def action_samples(
     """The chunks that the policy samples at one recorded step, for each target, and those of the nearest episodes."""
     model, recorded = policy.model.eval(), data[episode]
     window = _batch_at(model, data, episode, step, count).window
-    nearest = _neighbours(data, recorded.observations[step], policy.config.chunk, model.shape.choices, count)
+    problem, device = model.problem, model.device
+    nearest = list(map(problem.vectors, _neighbours(data, recorded.observations[step], policy.config.chunk, count)))
     chunks = {"Demonstrators, nearby": nearest}
     for name, target in targets.items():
-        offset, strength = model.aim(torch.full((count,), float(target), device=model.device))
-        asked = window._replace(return_to_go=window.return_to_go + target + offset[:, None] - recorded.total)
-        with seeded(window.time.device, 0):
-            can_sample = hasattr(model.head, "sample")
-            noise = torch.randn(count, model.head.noise_size, device=window.time.device) if can_sample else None
-            sampled = model.act(asked, noise, 1, strength).cpu().numpy()
-        chunks[name] = (
-            [action_vectors(each.argmax(-1), model.shape.choices) for each in sampled]
-            if model.shape.discrete
-            else list(sampled)
-        )
+        asked = window._replace(return_to_go=window.return_to_go + target - recorded.total)
+        with seeded(device, 0):
+            noise = torch.randn(count, model.head.noise_size, device=device) if hasattr(model.head, "sample") else None
+            sampled = policy.plan(asked, torch.full((count,), float(target), device=device), noise, 1).cpu().numpy()
+        chunks[name] = list(problem.vectors(sampled.argmax(-1) + problem.first_choice) if problem.discrete else sampled)
 
     liveliest = np.sort(np.argsort(-np.concatenate(nearest).var(0))[:3])
-    figure = panels(*(("Steps ahead", f"Action {part}") for part in liveliest), height=190)
+    figure = panels(*(("Steps ahead", _action_names(data, model)[part]) for part in liveliest), height=190)
     looks = {"mode": "lines" if policy.config.chunk > 1 else "markers", "line_width": 1.2, "opacity": 0.7}
     for name, colour in ({"Demonstrators, nearby": GREY} | colours(targets)).items():
         ahead = apart([np.arange(len(each)) for each in chunks[name]])
@@ -140,12 +137,12 @@ def action_samples(
 def failures(results: Mapping[str, Result]) -> pd.DataFrame:
     """Show how many episodes of each result fail at each stage, with clips of some. Returns the counts."""
     first = next(iter(results.values())).episodes
-    counts = pd.DataFrame(0, list(results), list(first.spec.stages))
+    counts = pd.DataFrame(0, list(results), list(first.spec.task.stages(first[0])))
     examples: dict[str, Episode] = {}
     for name, result in results.items():
         for episode in result.episodes:
             if not episode.success and (result.has_success or episode.terminated):
-                stage = first.spec.failed_stage(episode)
+                stage = next(stage for stage, passed in first.spec.task.stages(episode).items() if not passed)
                 counts.loc[name, stage] += 1
                 examples.setdefault(f"{name}: {stage}", episode)
     counts.insert(0, "Episodes", [len(result.episodes) for result in results.values()])

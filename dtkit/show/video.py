@@ -14,11 +14,12 @@ import numpy as np
 from jaxtyping import Int
 from PIL import Image, ImageDraw
 
+from dtkit.data import filming
 from dtkit.data.dataset import Dataset
-from dtkit.episodes import Episode
-from dtkit.errors import DtkitError, check_choice, check_count
-from dtkit.files import PathLike, atomic
+from dtkit.records.episodes import Episode
 from dtkit.sim.rendering import MAX_SIZE
+from dtkit.support.errors import DtkitError, check_choice, check_count
+from dtkit.support.files import PathLike, atomic
 
 FASTEST_FPS = 25
 MAX_FRAMES = 1000
@@ -96,7 +97,7 @@ def clip(
     chosen = data[indices]
     if labels is not None and len(labels) != len(chosen):
         raise DtkitError(f"Give a label for each of the {len(chosen)} episodes, not {labels!r}.")
-    seconds = data.spec.step_seconds / speed
+    seconds = data.spec.task.video.step_seconds / speed
     last = max(map(len, chosen))
     stride = max(math.ceil(last / max_frames), round(1 / (FASTEST_FPS * seconds)), 1)
     times: Int[np.ndarray, " frame"] = np.append(np.arange(0, last, stride), last)
@@ -104,7 +105,7 @@ def clip(
     panels = []
     for episode, label in zip(chosen, labels or [""] * len(chosen), strict=True):
         steps, repeats = np.unique(times.clip(max=len(episode)), return_inverse=True)
-        frames = data.spec.frames(episode, steps, size, camera)
+        frames = filming.frames(episode, data.spec, steps, size, camera)
         if captions:
             texts = [caption(episode, step, label, speed) for step in steps]
             frames = np.array(list(map(_captioned, frames, texts)))

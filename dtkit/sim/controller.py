@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from numba import njit, types
 
-from dtkit.episodes import Rows, Vector
+from dtkit.records.episodes import Rows, Vector
 
 RATE = 20  # control steps a second
 SUBSTEPS = 25

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from dtkit.episodes import Episode, Rows, Scene, Vector
-from dtkit.errors import DtkitError
+from dtkit.records.episodes import Episode, Rows, Scene, Vector
+from dtkit.support.errors import DtkitError
 
 Info = dict[str, Any]
 
@@ -53,7 +53,7 @@ class StateEnv(gymnasium.Env):
 
     def __init__(self, task: Any, horizon: int) -> None:
         self.task = task
-        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 1 / task.step_seconds}
+        self.metadata = {"render_modes": ["rgb_array"], "render_fps": 1 / task.video.step_seconds}
         self.horizon = horizon
         self.steps = 0
 
@@ -80,7 +80,7 @@ class StateEnv(gymnasium.Env):
         return observation, dense, success, self.steps >= self.horizon, {"success": success, "state": self.state()}
 
     def render(self) -> Any:
-        return self.task.render(self.state()[None], self.scene, RENDER_SIZE)[0]
+        return self.task.video.render(self.state()[None], self.scene, RENDER_SIZE, None)[0]
 
     def rebuild(self, states: Rows, actions: Rows, scene: Scene = (), **labels: Any) -> Episode:
         """A reward belongs to the state after its action. Files lack the last such state, so it is simulated."""

@@ -11,11 +11,10 @@ from typing import Any, NamedTuple, Protocol
 
 import mujoco
 import numpy as np
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 
-from dtkit.errors import NoVideo, check_choice
-
-Frames = UInt8[np.ndarray, "frame height width 3"]
+from dtkit.records.pictures import Frames
+from dtkit.support.errors import NoVideo, check_choice
 
 MAX_SIZE = 1024
 

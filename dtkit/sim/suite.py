@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from dtkit.errors import DtkitError
+from dtkit.support.errors import DtkitError
 
 
 def spare_opencv() -> None:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import gymnasium
 
-from dtkit.episodes import Vector
-from dtkit.workers import Pool
+from dtkit.records.episodes import Vector
+from dtkit.support.workers import Pool
 
 Envs = dict[int, gymnasium.Env]  # by slot
 

@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import load_file, save_file
 
-from dtkit import run_folder
 from dtkit.data import dataset
-from dtkit.devices import choose_device
-from dtkit.episodes import Rows, Running
-from dtkit.evaluation import Result
-from dtkit.files import atomic
+from dtkit.data.rollouts import Actor, episode_seeds, roll_out
 from dtkit.method.config import Config
-from dtkit.rewards import Dense
-from dtkit.rollouts import Actor, episode_seeds, roll_out
-from dtkit.training import horizon_of
+from dtkit.records.episodes import Rows, Running
+from dtkit.records.rewards import Dense
+from dtkit.run import folder
+from dtkit.run.preparing import horizon_of
+from dtkit.run.results import Result
+from dtkit.support.devices import choose_device
+from dtkit.support.tensors import read_tensors, write_tensors
 
 SETTINGS = ("steps", "seed", "context", "layers", "width", "batch", "learning_rate")  # all that it reads of a config
 
@@ -45,7 +44,7 @@ class Trainer:
     def __init__(self, data: dataset.Dataset, config: Config, device: str | None, cache: str = "low_dim") -> None:
         self.data = data
         self.config = config
-        self.shapes = {key: list(data[0].observations[0, part].shape) for key, part in data.spec.columns.items()}
+        self.shapes = {key: list(data[0].observations[0, part].shape) for key, part in data.spec.slices.items()}
         with _quietly():
             from robomimic.algo import algo_factory
             from robomimic.config import config_factory
@@ -69,11 +68,11 @@ class Trainer:
     @contextlib.contextmanager
     def training(self) -> Iterator[Callable[[int], None]]:
         """Yields a function that takes that many steps."""
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory() as scratch:
             with _quietly():
                 from robomimic.utils import train_utils
 
-                path = self.data.save(Path(folder) / "data.hdf5")
+                path = self.data.save(Path(scratch) / "data.hdf5")
                 windows = train_utils.dataset_factory(self.theirs, list(self.shapes), dataset_path=str(path))
             loader = torch.utils.data.DataLoader(windows, self.config.batch, shuffle=True)
 
@@ -88,20 +87,19 @@ def train(data: dataset.Dataset, config: Config, run: Path, device: str | None) 
     """It restarts if cut short."""
     trainer = Trainer(data, config, device)
     weights = run / "bc_rnn.safetensors"
-    with run_folder.claim(run, identity(data, config), {}):
+    with folder.claim(run, identity(data, config), identity(data, config)):
         if not weights.exists():
             with trainer.training() as take:
                 take(config.steps)
-            with atomic(weights) as draft:
-                save_file({name: tensor.cpu().clone() for name, tensor in trainer.model.serialize().items()}, draft)
-    trainer.model.deserialize(load_file(weights))
+            write_tensors(weights, trainer.model.serialize())
+    trainer.model.deserialize(read_tensors(weights)[0])
     return trainer.model
 
 
 def evaluate(
     model: Any, data: dataset.Dataset, episodes: int, seed: int, horizon: int | None, **options: Any
 ) -> Result:
-    seeds, columns = episode_seeds("evaluation", seed, episodes), data.spec.columns
+    seeds, columns = episode_seeds("evaluation", seed, episodes), data.spec.slices
     model.set_eval()
     torch.manual_seed(seed)  # robomimic samples a mode at each step
 

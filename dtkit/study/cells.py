@@ -8,17 +8,22 @@ from typing import Any
 
 import torch
 
-from dtkit import run_folder
 from dtkit.data.dataset import Dataset, with_reward
-from dtkit.errors import DtkitError
-from dtkit.evaluation import Result, evaluate, sweep
-from dtkit.files import digest, write_text
-from dtkit.machine import describe_machine, versions
-from dtkit.practice import improve
-from dtkit.sources import load
+from dtkit.evaluation import evaluate, sweep
+from dtkit.improving import improve
+from dtkit.loading import load
+from dtkit.run.folder import check_identity
+from dtkit.run.identity import behaviour_digest, environment_digest
+from dtkit.run.monitoring import Monitoring
+from dtkit.run.preparing import identity_of, problem_of, settle
+from dtkit.run.results import Result
 from dtkit.study import bc_rnn
 from dtkit.study.plans import Cell
-from dtkit.training import monitoring_of, settle, train
+from dtkit.support.errors import DtkitError
+from dtkit.support.files import digest, write_text
+from dtkit.support.machine import describe_machine, versions
+from dtkit.support.tensors import weights_hash
+from dtkit.training import train
 
 Scores = dict[str, list[dict[str, Any]]]  # for each of a study's tables
 
@@ -34,9 +39,9 @@ def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
             raise DtkitError(f"{cell.method}: bc-rnn has no encoder for a camera. Give it other `keys`.")
         identity = bc_rnn.identity(data, cell.config)
     else:
-        monitoring = monitoring_of(cell.evaluations, cell.curve_episodes, cell.horizon)
-        identity = {"config": asdict(settle(cell.config, data)), "data": data.fingerprint, "monitoring": monitoring}
-    run_folder.check_identity(folder / cell.folder, identity)
+        identity = identity_of(data, settle(cell.config, data), problem_of(data)) | {"monitoring": None}
+        identity |= Monitoring(cell.evaluations, cell.curve_episodes, cell.horizon).identity(data)
+    check_identity(folder / cell.folder, identity)
 
 
 def _score_rows(cell: Cell, data: Dataset, result: Result, device: str) -> Scores:
@@ -59,14 +64,14 @@ def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
     options: dict[str, Any] = {"horizon": cell.horizon, "workers": workers}
     if cell.robomimic:
         baseline = bc_rnn.train(data, cell.config, run, device)
+        made_from = digest([weights_hash(baseline.serialize()), environment_digest(data.spec, data[0]), versions()])
     else:
         monitoring: dict[str, Any] = {"evaluations": cell.evaluations, "evaluation_episodes": cell.curve_episodes}
         policy = train(data, cell.config, run, model=cell.own(cell.model), device=device, **monitoring, **options)
         if cell.rounds:
             policy = improve(policy, data, cell.rounds, run / "practised", **options)
-    stored = (
-        run / f"scores-{digest([asdict(replace(cell, home='')), data.fingerprint, data.spec.edition, versions()])}.json"
-    )
+        made_from = behaviour_digest(policy)
+    stored = run / f"scores-{digest([asdict(replace(cell, home='')), data.fingerprint, made_from])}.json"
     if stored.exists():
         return json.loads(stored.read_bytes())
 
@@ -76,7 +81,7 @@ def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
         rows = _score_rows(cell, data, evaluate(policy, None, cell.episodes, cell.seed, **options), device)
         rows["curves"] = policy.log
         if cell.rounds:
-            practice = run_folder.read_json(policy.run)["practice"]
+            practice = policy.record["practice"]
             rows["results"][0] |= {
                 f"practice_{name}": practice[name] for name in ("round", "simulator_steps", "seconds")
             }

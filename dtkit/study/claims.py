@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from dtkit.data.dataset import with_reward
-from dtkit.errors import DtkitError
-from dtkit.intervals import difference_interval, mean_interval
-from dtkit.sources import load
+from dtkit.loading import load
 from dtkit.study.plans import Cell, Comparison, Study
+from dtkit.support.errors import DtkitError
+from dtkit.support.intervals import difference_interval, mean_interval
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 

@@ -7,12 +7,12 @@ import loky
 import torch
 
 from dtkit.data.dataset import Dataset
-from dtkit.devices import choose_device
 from dtkit.method.config import Config
 from dtkit.policy import Policy
-from dtkit.progress import progress_bar
+from dtkit.support.devices import choose_device
+from dtkit.support.progress import progress_bar
+from dtkit.support.workers import Pool
 from dtkit.training import train
-from dtkit.workers import Pool
 
 
 def _finish(data: Dataset, threads: int, config: Config) -> None:

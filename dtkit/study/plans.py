@@ -10,14 +10,14 @@ import pydantic
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from dtkit.data.dataset import REWARDS
-from dtkit.errors import DtkitError, check_choice
-from dtkit.files import PathLike, digest
 from dtkit.formats.downloads import OFFICIAL
+from dtkit.loading import check_source
 from dtkit.method.config import PRESETS, SETTINGS, Config
-from dtkit.naming import CODE, imported
-from dtkit.sources import check_source
-from dtkit.validation import Count, Number, Whole, refusing
-from dtkit.yaml_files import read_yaml
+from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.files import PathLike, digest
+from dtkit.support.naming import CODE, imported
+from dtkit.support.validation import Count, Number, Whole, refusing
+from dtkit.support.yaml_files import read_yaml
 
 BUILTIN = Path(__file__).with_name("builtin")
 MAX_CELLS = 10_000

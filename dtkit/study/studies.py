@@ -12,15 +12,15 @@ from typing import Any
 import loky
 import pandas as pd
 
-from dtkit.devices import every_device
-from dtkit.errors import DtkitError, NoDownload, check_count, require
-from dtkit.files import PathLike, remove_drafts, sole_writer
-from dtkit.progress import progress_bar
 from dtkit.study.cells import Scores, cell_data, check_folder, run_cell
 from dtkit.study.claims import check_claims
 from dtkit.study.plans import Cell, Study
 from dtkit.study.tables import write_tables
-from dtkit.workers import Pool
+from dtkit.support.devices import every_device
+from dtkit.support.errors import DtkitError, NoDownload, check_count, require
+from dtkit.support.files import PathLike, remove_drafts, sole_writer
+from dtkit.support.progress import progress_bar
+from dtkit.support.workers import Pool
 
 Outcomes = Generator[tuple[Cell, Future[Scores]], None, None]
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from dtkit.errors import DtkitError
-from dtkit.files import PathLike, write_text
 from dtkit.study.cells import Scores
 from dtkit.study.claims import judge
 from dtkit.study.plans import Study
+from dtkit.support.errors import DtkitError
+from dtkit.support.files import PathLike, write_text
 
 FORMAT = 1
 TABLES = ("results", "episodes", "curves", "sweeps")

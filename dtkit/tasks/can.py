@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dtkit.episodes import Vector
+from dtkit.records.episodes import Vector
 from dtkit.sim.rendering import Camera
 from dtkit.tasks.arms.panda import Held, PandaTask, Point, carrying, nearness
 

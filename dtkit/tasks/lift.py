@@ -2,14 +2,14 @@
 
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
 
-from dtkit.episodes import Scene, Vector
-from dtkit.errors import DtkitError
+from dtkit.records.episodes import Scene, Vector
 from dtkit.sim.rendering import Camera
+from dtkit.support.errors import DtkitError
 from dtkit.tasks.arms.panda import Held, PandaTask, Point, nearness
 
 CUBE_SIZES = (0.020, 0.022)
@@ -24,7 +24,7 @@ class Lift(PandaTask):
     item = "cube"
     camera = Camera((-0.02, 0, 0.92), 0.6, 165, -12)
     unscaled_reward = 2.25
-    object_size = 10
+    object_parts: ClassVar = {"item_pos": ("position", 3), "item_quat": "quaternion", "item_from_hand": 3}
     pose = slice(9, 16)
     offset = slice(16, 19)
     old_layout = (pose, offset, -1)
@@ -42,10 +42,12 @@ class Lift(PandaTask):
     def in_use(self, model_file: str, state: Vector) -> bool:
         return '"cube_main"' in model_file
 
-    def sample_scene(self, rng: np.random.Generator, env: Any) -> Scene:
+    def sample_start(self, rng: np.random.Generator, env: Any) -> tuple[Vector, Scene]:
+        if not self.options:
+            return super().sample_start(rng, env)
         env.cube.size = rng.uniform(*CUBE_SIZES, 3)  # the sampler rests the cube on the table by this
-        super().sample_scene(rng, env)
-        return tuple(env.cube.size.tolist())
+        row, _ = super().sample_start(rng, env)
+        return row, tuple(env.cube.size.tolist())
 
     def settle_start(self, rng: np.random.Generator, env: Any, position: Vector) -> Scene:
         size = rng.uniform(*CUBE_SIZES, 3)

@@ -10,25 +10,25 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from gymnasium.spaces import Box
 from PIL import Image, ImageDraw
 
-from dtkit import pictures
-from dtkit.episodes import Episode, Rows, Scene, Vector
-from dtkit.errors import DtkitError
-from dtkit.pictures import Picture
-from dtkit.rewards import Rule, Shortfall
+from dtkit.records import pictures
+from dtkit.records.columns import Columns
+from dtkit.records.episodes import Episode, Rows, Scene, Vector
+from dtkit.records.pictures import Frames, Picture
+from dtkit.records.rewards import Shortfall
 from dtkit.sim.env import Reading, StateEnv
 from dtkit.sim.suite import spare_opencv
-from dtkit.tasks.task import Engine, Layout, Task, View
+from dtkit.support.errors import DtkitError
+from dtkit.tasks.task import Engine, Scoring, Sensor, Task, Video, View
 
 if TYPE_CHECKING:
     from shapely import Polygon
-
-    from dtkit.sim.rendering import Frames
 
 SIZE = 512
 SUBSTEPS = 10
@@ -52,6 +52,12 @@ def draw(state: Vector, size: int) -> Picture:
     pen.ellipse((scale * np.r_[state[:2] - AGENT_RADIUS, state[:2] + AGENT_RADIUS]).tolist(), "royalblue")
     pen.polygon((scale * corners(*state[2:])).ravel().tolist(), "lightslategray")
     return np.asarray(picture.reduce(factor))
+
+
+def render(states: Rows, scene: Scene, size: int = pictures.SIZE, camera: View = None) -> Frames:
+    if camera is not None:
+        raise DtkitError("Push-T is only seen from above. Leave camera= out.")
+    return np.stack([draw(state, size) for state in states])
 
 
 def outline(x: float, y: float, angle: float) -> "Polygon":
@@ -135,45 +141,28 @@ class PushT(Task):
     name: str = "pusht"
     env: str = "gym_pusht/PushT-v0"
 
-    has_success = True
-    has_score = True
-    camera_names = ("pixels",)
-    reward_limits = (0, 1)
     activity = "push a T-shaped block onto its outline"
-
-    @property
-    def layout(self) -> Layout:
-        return (("agent_pos", 2), ("block_pose", 3))
-
-    @property
-    def horizon(self) -> int:
-        return 300
-
-    @property
-    def ends_at_success(self) -> bool:
-        return True
-
-    @property
-    def dense_rule(self) -> Rule:
-        """No recorded episode succeeds, so a bonus would never be paid, and summed coverage favours the slow."""
-        return Shortfall()
-
-    @property
-    def engines(self) -> tuple[Engine, ...]:
-        return (Engine("pymunk", processes=True),)
+    columns = Columns.declare(
+        {
+            "observation": {"agent_pos": ("position", 2), "block_pose": "planar pose"},
+            "action": {"goal": ("target", 2, "agent_pos")},
+            "mirror": GOAL,
+        }
+    )
+    sensors = MappingProxyType({"pixels": Sensor(0, render)})
+    horizon = 300
+    # No recorded episode succeeds, so a bonus would never be paid, and summed coverage favours the slow.
+    scoring = Scoring(Shortfall(), ends_at_success=True, has_score=True, reward_limits=(0, 1))
+    video = Video(0.1, render)
+    engines = (Engine("pymunk", processes=True),)
 
     def build(self, engine: Engine, horizon: int) -> PushTEnv:
         return PushTEnv(self, horizon)
 
-    @property
-    def stages(self) -> tuple[str, ...]:
-        return "reach", "push", "place"
-
-    def failed_stage(self, episode: Episode) -> str:
-        """It never moved the block, never covered half of the outline, or fell short of all of it."""
-        if not np.diff(self.states_of(episode)[:, 2:], axis=0).any():
-            return "reach"
-        return "push" if episode.dense.max() < 0.5 else "place"
+    def stages(self, episode: Episode) -> dict[str, bool]:
+        """Whether it moved the block, and covered half of the outline."""
+        states = episode.observations if episode.states is None else episode.states
+        return {"reach": bool(np.ptp(states[:, 2:], 0).any()), "push": episode.dense.max() >= 0.5, "place": False}
 
     def check_columns(self, states: Rows, actions: Rows, where: str) -> None:
         """The agent moves toward its action, and an angle is no position."""
@@ -182,7 +171,7 @@ class PushT(Task):
         follows = (toward * moved).sum() >= 0.5 * np.linalg.norm(toward) * np.linalg.norm(moved)
         if not follows or np.abs(states[:, 4]).max() > 2 * np.pi + 1e-3 or states[:, :4].max() < 2 * np.pi:
             raise DtkitError(
-                f"{where}: these cannot be the observations and actions of {self}. An observation is the agent's x and "
+                f"{where}: these cannot be the observations and actions of Push-T. An observation is the agent's x and "
                 "y, the block's x and y, and its angle, and an action is the agent's goal: all in pixels and radians."
             )
 
@@ -191,7 +180,7 @@ class PushT(Task):
         states = episode.observations
         if episode.final_observation is not None:
             states = np.vstack([states, episode.final_observation])
-        rebuilt = self.make_env().rebuild(states.astype(float), episode.actions.astype(float))
+        rebuilt = PushTEnv(self, self.horizon).rebuild(states.astype(float), episode.actions.astype(float))
         successes = rebuilt.successes.copy()
         if episode.final_observation is None:  # the last step is simulated, and only a recording proves a success
             successes[-1] = episode.successes[-1]
@@ -207,15 +196,3 @@ class PushT(Task):
 
     def could_pay(self, episode: Episode) -> bool:
         return np.allclose(self.with_dense_reward(episode, episode.name).dense, episode.dense, atol=1e-3)
-
-    @property
-    def step_seconds(self) -> float:
-        return 0.1
-
-    def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> "Frames":
-        if camera is not None:
-            raise DtkitError(f"{self} is only seen from above. Leave camera= out.")
-        return np.stack([draw(state, size) for state in states])
-
-    def photograph(self, states: Rows, scene: Scene, camera: str) -> "Frames":
-        return self.render(states, scene, pictures.SIZE)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dtkit.rewards import Rule, SuccessBonus
+from dtkit.records.rewards import SuccessBonus
 from dtkit.tasks.arms.arm import Arm
 
 
@@ -12,12 +12,6 @@ class ToolHang(Arm):
     env: str = "ToolHang"
 
     activity = "build a stand and hang a tool on it"
-
-    @property
-    def horizon(self) -> int:
-        return 700
-
-    @property
-    def dense_rule(self) -> Rule:
-        """People take about 500 steps, so the paper's bonus would pay half of them nothing."""
-        return SuccessBonus(1000)
+    horizon = 700
+    # People take about 500 steps, so the paper's bonus would pay half of them nothing.
+    scoring = Arm.scoring._replace(rule=SuccessBonus(1000))

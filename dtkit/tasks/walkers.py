@@ -9,10 +9,10 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from dtkit.episodes import Episode, Rows
+from dtkit.records.episodes import Episode, Rows
 from dtkit.sim.env import RENDER_SIZE
 from dtkit.tasks.gym import Gym, GymEnv
-from dtkit.tasks.task import Engine, Task
+from dtkit.tasks.task import Engine, Video
 
 
 class WalkerEnv(GymEnv):
@@ -31,7 +31,6 @@ class WalkerEnv(GymEnv):
 
 @dataclass(frozen=True)
 class Walker(Gym):
-    early_end = "Fell"
     references: ClassVar[tuple[float, float]]  # the random and expert returns that D4RL scores as 0 and 100
     poster_return: ClassVar[float | None] = None
     upright_reward: ClassVar[float] = 1  # for each step without a fall
@@ -39,10 +38,15 @@ class Walker(Gym):
     speed_error: ClassVar[float] = 0.2  # between a step's mean speed and those at its ends
     telling_size: ClassVar[int | None] = None  # an observation's size, if no other D4RL task shares it
 
-    frames = Task.frames  # always from states, which observations give where a file has none
+    @property
+    def video(self) -> Video:
+        return super().video._replace(states_of=self.states_of)
 
-    def build(self, engine: Engine, horizon: int) -> GymEnv:
-        return WalkerEnv(self, self.original(horizon))
+    def build(self, engine: Engine, horizon: int, render_mode: str | None = None) -> GymEnv:
+        return WalkerEnv(self, super().build(engine, horizon).env)
+
+    def stages(self, episode: Episode) -> dict[str, bool]:
+        return {"Fell": not episode.terminated, "Out of time": False}
 
     def normalised_score(self, mean_return: float) -> float:
         random, expert = self.references
@@ -61,10 +65,11 @@ class Walker(Gym):
         expected = self.upright_reward + (speeds[:-1] + speeds[1:]) / 2 - effort
         return bool(np.median(np.abs(episode.dense[:-1] - expected)) < self.speed_error)
 
-    def states_of(self, episode: Episode) -> Rows:
+    def states_of(self, episode: Episode) -> Rows | None:
+        """Observations give them, where a file has none."""
         if episode.states is not None or self.options:
-            return super().states_of(episode)
-        distance = self.speeds(episode).cumsum() * self.step_seconds
+            return episode.states
+        distance = self.speeds(episode).cumsum() * self.video.step_seconds
         return np.column_stack([np.zeros(len(episode)), distance, episode.observations])
 
 

@@ -11,47 +11,27 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from dtkit import pictures
-from dtkit.episodes import Rows, Scene
-from dtkit.errors import DtkitError
-from dtkit.rewards import Rule, SuccessBonus
+from dtkit.records.columns import Columns
+from dtkit.records.episodes import Rows, Scene, Vector
+from dtkit.records.pictures import SIZE, Frames
+from dtkit.records.rewards import SuccessBonus
 from dtkit.sim import suite
 from dtkit.sim.env import StateEnv
-from dtkit.sim.rendering import Camera, Frames, render
+from dtkit.sim.rendering import Camera, render
+from dtkit.support.errors import DtkitError
 from dtkit.tasks.arms import scenes
-from dtkit.tasks.task import Engine, Layout, Task, View
+from dtkit.tasks.arms.env_args import DEFAULT_CONTROLLER
+from dtkit.tasks.arms.stock import StockEnv, named_observation
+from dtkit.tasks.task import Engine, Scoring, Sensor, Task, Video, View
 
-# The paper's inputs: the hand's position and quaternion (xyzw), the fingers, and robosuite 1.5's `object`.
-OBSERVATION_KEYS = ("robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos", "object")
+CAMERAS = ("agentview", "robot0_eye_in_hand", "frontview", "sideview")
+HAND_KINDS = {"robot0_eef_pos": "position", "robot0_eef_quat": "quaternion"}
 STOCK = Engine("robosuite", processes=True, batch=8)  # an environment weighs 100 MB
 HAND_DOWN = np.array([np.pi, np.pi, 0]) / 2**0.5  # as an episode starts
 # Bodies that are drawn by their collision shapes. What stands still would take a third of a clip's time. The whole
 # robot's meshes would take nine tenths of a small picture's, and show no more.
 STILL, SKETCHED = "fixed_mount|robot0_link0", "fixed_mount|robot0|gripper0"
 LOCK = threading.RLock()  # guards the environments that `reference` shares
-DEFAULT_CONTROLLER = {
-    "type": "OSC_POSE",
-    "input_max": 1,
-    "input_min": -1,
-    "output_max": [0.05, 0.05, 0.05, 0.5, 0.5, 0.5],
-    "output_min": [-0.05, -0.05, -0.05, -0.5, -0.5, -0.5],
-    "kp": 150,
-    "damping_ratio": 1,
-    "impedance_mode": "fixed",
-    "position_limits": None,
-    "orientation_limits": None,
-    "uncouple_pos_ori": True,
-    "input_type": "delta",
-    "interpolation": None,
-    "gripper": {"type": "GRIP"},
-}
-
-
-def named_observation(env: Any) -> dict[str, np.ndarray]:
-    env._update_observables(force=True)  # twice, because relative poses are one update late
-    seen = env._get_observations(force_update=True)
-    seen["object"] = seen["object-state"]
-    return {key: seen[key] for key in OBSERVATION_KEYS if key in seen}  # Wipe's tool has no fingers
 
 
 def without_jumps(turns: Float[np.ndarray, "step 3"]) -> Float[np.ndarray, "step 3"]:
@@ -61,6 +41,10 @@ def without_jumps(turns: Float[np.ndarray, "step 3"]) -> Float[np.ndarray, "step
     for forms in zip(turns, others, strict=True):
         smooth.append(min(forms, key=lambda form: np.linalg.norm(form - smooth[-1])))
     return np.array(smooth[1:], turns.dtype)
+
+
+def _joints(columns: np.ndarray, function: Any, states: Rows, scene: Scene) -> Rows:
+    return function(states[:, columns])
 
 
 class Sketch(NamedTuple):
@@ -74,58 +58,54 @@ class Sketch(NamedTuple):
 
 @dataclass(frozen=True)
 class Arm(Task):
-    has_success = True
-    camera_names = tuple(f"{name}_image" for name in ("agentview", "robot0_eye_in_hand", "frontview", "sideview"))
-    clip_frames = 50
+    horizon = 400
+    # The dense return favours dawdling failures, so a policy steered by it would aim to fail.
+    scoring = Scoring(SuccessBonus(500), ends_at_success=True)
     camera: ClassVar[Camera] = Camera((0, 0, 0.9), 1.5, 180, -30)
     unscaled_reward: ClassVar[float] = 1.0  # what success pays where a file's `reward_scale` is null
 
     @cached_property
-    def layout(self) -> Layout:
+    def columns(self) -> Columns:
         with LOCK:
-            return tuple((key, len(part)) for key, part in named_observation(reference(self.whole)).items())
+            env = reference(self)
+            seen = named_observation(env)
+        observation = {key: (HAND_KINDS.get(key, "number"), len(part)) for key, part in seen.items()}
+        return Columns.declare({"observation": observation, "action": self._action_parts(env.action_dim)})
+
+    def _action_parts(self, size: int) -> dict[str, Any]:
+        if not self.takes_poses:
+            return {"action": size}
+        grip = {"grip": ("switch", size - 6)} if size > 6 else {}
+        if self.is_absolute:
+            return {"position": ("target", 3, "robot0_eef_pos"), "rotation": ("target", 3)} | grip
+        return {"move": ("rate", 3), "turn": ("rate", 3)} | grip
 
     @cached_property
-    def _joint_columns(self) -> dict[str, list[int]]:
-        """Where they lie in a state row."""
+    def sensors(self) -> dict[str, Sensor]:
+        """The joints, and the scene's cameras."""
         with LOCK:
-            env = reference(self.whole)
+            env = reference(self)
         robot, speeds = env.robots[0], 1 + env.sim.model.nq
-        columns = dict.fromkeys(
-            ("joint_pos", "joint_pos_cos", "joint_pos_sin"), np.add(robot._ref_joint_pos_indexes, 1)
-        )
-        columns["joint_vel"] = np.add(robot._ref_joint_vel_indexes, speeds)
-        columns["gripper_qvel"] = np.add(robot._ref_gripper_joint_vel_indexes.get("right") or [], speeds)
-        return {f"robot0_{name}": indices.tolist() for name, indices in columns.items() if len(indices)}
-
-    @property
-    def extras(self) -> Layout:
-        return tuple((key, len(columns)) for key, columns in self._joint_columns.items())
-
-    def from_states(self, key: str, states: Rows) -> Rows:
-        values = states[:, self._joint_columns[key]]
-        return np.cos(values) if key.endswith("_cos") else np.sin(values) if key.endswith("_sin") else values
-
-    @property
-    def horizon(self) -> int:
-        return 400
-
-    @property
-    def ends_at_success(self) -> bool:
-        return True
-
-    @property
-    def dense_rule(self) -> Rule:
-        """The dense return favours dawdling failures, so a policy steered by it would aim to fail."""
-        return SuccessBonus(500)
+        joints = np.add(robot._ref_joint_pos_indexes, 1)
+        in_a_state = {
+            "joint_pos": (joints, np.asarray),
+            "joint_pos_cos": (joints, np.cos),
+            "joint_pos_sin": (joints, np.sin),
+            "joint_vel": (np.add(robot._ref_joint_vel_indexes, speeds), np.asarray),
+            "gripper_qvel": (np.add(robot._ref_gripper_joint_vel_indexes.get("right") or [], speeds), np.asarray),
+        }
+        sensors = {
+            f"robot0_{name}": Sensor(len(columns), partial(_joints, columns, function))
+            for name, (columns, function) in in_a_state.items()
+            if len(columns)
+        }
+        return sensors | {f"{name}_image": Sensor(0, partial(self.photograph, name)) for name in CAMERAS}
 
     @property
     def engines(self) -> tuple[Engine, ...]:
         return (STOCK,)
 
     def build(self, engine: Engine, horizon: int) -> StateEnv:
-        from dtkit.tasks.arms.stock import StockEnv
-
         return StockEnv(self, horizon)
 
     @property
@@ -138,30 +118,31 @@ class Arm(Task):
         """Whether actions are poses, and not changes of pose."""
         return self.controller.get("input_type") == "absolute"
 
-    def limit(self, actions: Rows) -> Rows:
-        if self.is_absolute:
-            is_pose = self.controller["type"] == "OSC_POSE" and self.controller.get("impedance_mode") == "fixed"
-            return np.hstack([actions[:, :3], without_jumps(actions[:, 3:6]), actions[:, 6:]]) if is_pose else actions
-        low, high = self._action_limits
-        return actions.clip(low, high)
+    @property
+    def takes_poses(self) -> bool:
+        """Whether an action begins with the hand's position and rotation, or with their changes."""
+        return self.controller["type"] == "OSC_POSE" and self.controller.get("impedance_mode", "fixed") == "fixed"
 
-    @cached_property
-    def _action_limits(self) -> tuple[Any, Any]:
-        with LOCK:
-            return reference(self.whole).action_spec
+    def limit(self, actions: Rows) -> Rows:
+        if not self.is_absolute:
+            with LOCK:
+                return actions.clip(*reference(self).action_spec)
+        if not self.takes_poses:
+            return actions
+        return np.hstack([actions[:, :3], without_jumps(actions[:, 3:6]), actions[:, 6:]])
 
     # A scene is what differs between episodes but is not in their states. Most tasks have none.
 
     @property
     def placed(self) -> dict[str, int]:
         """The bodies whose poses are the scene, by name."""
-        return _placed(self.whole)
+        return _placed(self)
 
-    def sample_scene(self, rng: np.random.Generator, env: Any) -> Scene:
-        """Reset stock robosuite's `env` to a new start."""
+    def sample_start(self, rng: np.random.Generator, env: Any) -> tuple[Vector, Scene]:
+        """A state row and a scene. It may reset stock robosuite's `env`."""
         suite.reseed(env, rng)
         env.reset()
-        return scenes.scene_of(env.sim.model._model, list(self.placed.values()))
+        return env.sim.get_state().flatten(), scenes.scene_of(env.sim.model._model, list(self.placed.values()))
 
     def set_scene(self, model: mujoco.MjModel, scene: Scene) -> None:
         """Call `mj_setConst` before stepping."""
@@ -178,13 +159,13 @@ class Arm(Task):
         found = states.shape[1:], actions.shape[1:]
         if found != wanted or not self.could_start(states[0]):
             raise DtkitError(
-                f"{where}: its states and actions, of shapes {found}, are not those of {self} with its robot and "
+                f"{where}: its states and actions, of shapes {found}, are not those of {self.name} with its robot and "
                 f"controller, {wanted}. Check task= and `env_args`, and keep each task in a file of its own."
             )
         gap = np.median(np.diff(states[:, 0])) if len(states) > 1 else 0
-        if gap > 0 and abs(gap / self.step_seconds - 1) > 0.1:
+        if gap > 0 and abs(gap / self.video.step_seconds - 1) > 0.1:
             raise DtkitError(
-                f"{where}: its states are {gap:.3g} s apart, not {self.step_seconds:.3g}. "
+                f"{where}: its states are {gap:.3g} s apart, not {self.video.step_seconds:.3g}. "
                 "Set `control_freq` in `env_args`."
             )
 
@@ -195,28 +176,15 @@ class Arm(Task):
         """Stored observations in today's layout, or None if theirs cannot be told."""
         return None
 
-    def env_args(self) -> dict[str, Any]:
-        arm = DEFAULT_CONTROLLER | {"input_ref_frame": "world", "ramp_ratio": 0.2}
-        settings = {
-            "robots": ["Panda"],
-            "control_freq": 20,
-            "controller_configs": {"type": "BASIC", "body_parts": {"right": arm}},
-            "has_renderer": False,
-            "has_offscreen_renderer": False,
-            "use_camera_obs": False,
-            "ignore_done": True,
-        }
-        return {"env_name": self.env, "env_version": "1.5.2", "type": 1, "env_kwargs": settings | self.options}
-
     def model_file(self, scene: Scene) -> str:
-        xml = _model_file(self.whole)
+        xml = _model_file(self)
         return scenes.write_poses(xml, list(self.placed), scene) if self.placed else xml
 
     # Video
 
     @property
-    def step_seconds(self) -> float:
-        return 1 / self.options.get("control_freq", 20)
+    def video(self) -> Video:
+        return super().video._replace(render=self.render, clip_frames=50)
 
     def visible_model(self, simplified: str = STILL) -> mujoco.MjModel:
         with LOCK:
@@ -232,11 +200,11 @@ class Arm(Task):
         return model
 
     def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> Frames:
-        return render(self.whole, states, self.camera, camera, size, partial(self.set_scene, scene=scene))
+        return render(self, states, self.camera, camera, size, partial(self.set_scene, scene=scene))
 
-    def photograph(self, states: Rows, scene: Scene, camera: str) -> Frames:
-        view, prepare = camera.removesuffix("_image"), partial(self.set_scene, scene=scene)
-        return render(Sketch(self.whole), states, self.camera, view, pictures.SIZE, prepare, hulls=True)
+    def photograph(self, camera: str, states: Rows, scene: Scene) -> Frames:
+        prepare = partial(self.set_scene, scene=scene)
+        return render(Sketch(self), states, self.camera, camera, SIZE, prepare, hulls=True)
 
 
 @cache

@@ -2,20 +2,20 @@
 
 import copy
 from functools import cached_property
+from typing import Any
 
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
-from dtkit.episodes import Scene, Vector
+from dtkit.records.episodes import Scene, Vector
 from dtkit.sim import controller
 from dtkit.sim.env import Reading, StateEnv
-from dtkit.tasks.arms.panda import PandaTask
 from dtkit.tasks.arms.world import HAND_SITE, world
 
 
 class CompiledEnv(StateEnv):
-    def __init__(self, task: PandaTask, horizon: int) -> None:
+    def __init__(self, task: Any, horizon: int) -> None:
         super().__init__(task, horizon)
         self.world = world(task)
         self.model = model = self.world.model

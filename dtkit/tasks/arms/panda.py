@@ -7,15 +7,21 @@ They use plain floats, since numpy is slower on so few numbers.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from dtkit.episodes import Episode, Rows, Scene, Vector
-from dtkit.errors import DtkitError
+from dtkit.records.columns import Columns
+from dtkit.records.episodes import Episode, Rows, Scene, Vector
 from dtkit.sim.env import StateEnv
-from dtkit.tasks.arms.arm import OBSERVATION_KEYS, STOCK, Arm
-from dtkit.tasks.task import Engine, Layout
+from dtkit.support.errors import DtkitError
+from dtkit.tasks.arms.arm import STOCK, Arm
+from dtkit.tasks.arms.stock import OBSERVATION_KEYS
+from dtkit.tasks.task import Engine
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 Point = Sequence[float]
 Held = float | None  # the height of the highest object, while the item is grasped
@@ -49,12 +55,17 @@ def carrying(held: Held, wanted: float) -> float:
 class PandaTask(Arm):
     """With `options`, such as another robot, it runs on stock robosuite like any other arm task."""
 
-    reward_limits = (0, 1)
+    scoring = Arm.scoring._replace(reward_limits=(0, 1))
     placed: ClassVar[dict[str, int]] = {}  # type: ignore[misc]
     item: ClassVar[str]  # robosuite's name for the object to move
     handle: ClassVar[str | None] = None  # the site to reach for, if that is not the item's centre
     goal: ClassVar[tuple[float, float] | None] = None  # the x and y to take the item to
-    object_size: ClassVar[int] = 14
+    object_parts: ClassVar[dict[str, Any]] = {
+        "item_from_hand": 3,
+        "item_quat_from_hand": "quaternion",
+        "item_pos": ("position", 3),
+        "item_quat": "quaternion",
+    }
     # Where an observation has the item's pose in the world, and its place from the hand.
     pose: ClassVar[slice] = slice(16, 23)
     offset: ClassVar[slice] = slice(9, 12)
@@ -75,9 +86,8 @@ class PandaTask(Arm):
         inverse = [-robot[3], -robot[4], -robot[5], robot[6]]
         position = multiply(multiply(inverse, offset), robot[HAND_QUAT])[:3]
         rotation = multiply(inverse, pose[3:])
-        if rotation[3] < 0:
-            rotation = [-part for part in rotation]
-        return [*robot, *position, *rotation, *pose]
+        sign = 1 - 2 * (rotation[3] < 0)  # with no branch, so that tensors can pass through it too
+        return [*robot, *position, *(sign * part for part in rotation), *pose]
 
     def handle_at(self, pose: Point) -> Point:
         return pose[:3]
@@ -86,11 +96,20 @@ class PandaTask(Arm):
         """Sample a scene for the compiled engine, and change the item's `position` to suit it."""
         return ()
 
-    @property
-    def layout(self) -> Layout:
+    def sample_start(self, rng: np.random.Generator, env: Any) -> tuple[Vector, Scene]:
         if self.options:
-            return super().layout
-        return tuple(zip(OBSERVATION_KEYS, (3, 4, 2, self.object_size), strict=True))
+            return super().sample_start(rng, env)
+        from dtkit.tasks.arms.world import world
+
+        return world(self).start(rng)  # so that a seed starts alike on both engines
+
+    @cached_property
+    def columns(self) -> Columns:
+        items = Columns.declare({"observation": {"object": self.object_parts}})
+        if self.options:
+            return super().columns | items
+        robot = {"robot0_eef_pos": ("position", 3), "robot0_eef_quat": "quaternion", "robot0_gripper_qpos": 2}
+        return Columns.declare({"observation": robot, "action": self._action_parts(7)}) | items
 
     @property
     def engines(self) -> tuple[Engine, ...]:
@@ -106,37 +125,37 @@ class PandaTask(Arm):
     def limit(self, actions: Rows) -> Rows:
         return super().limit(actions) if self.options else actions.clip(-1, 1)
 
-    @property
-    def stages(self) -> tuple[str, ...]:
-        return ("reach", "grasp", "carry", "place")[: 4 if self.goal else 3]
-
-    def failed_stage(self, episode: Episode) -> str:
-        """The first that the episode never got through."""
+    def stages(self, episode: Episode) -> dict[str, bool]:
         seen = episode.observations
-        if self.chosen is not None:
-            seen = self.whole.make_env().rebuild(self.states_of(episode), episode.actions, episode.scene).observations
-        poses = seen[:, self.whole.columns["object"]][:, self.pose.start - 9 : self.pose.stop - 9]
+        if episode.states is not None:  # its observations may be a choice of keys
+            with self.build(self.engines[0], self.horizon) as env:
+                seen = env.rebuild(episode.states, episode.actions, episode.scene).observations
+        poses = seen[:, -dict(self.columns.layout)["object"] :][:, self.pose.start - 9 : self.pose.stop - 9]
         handles = np.array([self.handle_at(pose) for pose in poses.tolist()])
         is_at_hand = np.linalg.norm(seen[:, HAND] - handles, axis=1) < REACHED
         rest = poses[: max(is_at_hand.argmax(), 1), 2].min()  # an item may start in the air
         is_carried = is_at_hand & (poses[:, 2] > rest + LIFTED)
-        if not is_carried.any():
-            return "grasp" if is_at_hand.any() else "reach"
-        has_arrived = self.goal and (np.linalg.norm(poses[is_carried, :2] - self.goal, axis=1) < ARRIVED).any()
-        return "place" if has_arrived else "carry"
+        passed = {"reach": is_at_hand.any(), "grasp": is_carried.any(), "carry": False}
+        if self.goal:
+            passed["carry"] = (np.linalg.norm(poses[is_carried, :2] - self.goal, axis=1) < ARRIVED).any()
+            passed["place"] = False
+        return passed
 
     def could_start(self, state: Vector) -> bool:
         return bool(self.options) or state[ELBOW] <= 0
 
-    def up_to_date(self, observation: Vector) -> Vector:
+    def up_to_date(self, observations: "Tensor") -> "Tensor":
         """robosuite's relative pose is zero at a reset, and a step late afterwards. The world poses give it."""
-        if self.options or self.chosen is not None or len(observation) != 9 + self.object_size:
-            return observation
-        robot, pose = observation[:9], observation[self.pose]
-        if not np.allclose(np.linalg.norm([robot[HAND_QUAT], pose[3:]], axis=1), 1, atol=0.01):
-            return observation
-        rebuilt = np.array(self.observe(robot.tolist(), pose.tolist()), np.float32)
-        return observation if np.allclose(rebuilt, observation, atol=5e-4) else rebuilt
+        if self.options:
+            return observations
+        import torch
+
+        columns: Any = observations.unbind(-1)
+        rebuilt = torch.stack(self.observe(columns[:9], columns[self.pose]), -1)  # type: ignore[arg-type]
+        turns = torch.stack([observations[..., HAND_QUAT], observations[..., self.pose][..., 3:]], -2)
+        is_pose = (turns.square().sum(-1).sqrt() - 1).abs().amax(-1, keepdim=True) <= 0.01
+        is_late = (rebuilt - observations).abs().amax(-1, keepdim=True) > 5e-4
+        return torch.where(is_pose & is_late, rebuilt, observations)
 
     def from_any_release(self, observations: Rows) -> Rows | None:
         """Releases moved and negated parts of `object` but kept its size.
@@ -144,7 +163,7 @@ class PandaTask(Arm):
         An observation gives the item's place twice, in the world and from the hand, so its layout is the one
         under which the two agree.
         """
-        if self.options or observations.shape[1] != 9 + self.object_size:
+        if self.options or observations.shape[1] != sum(size for _, size in self.columns.layout):
             return None
         if np.abs(np.linalg.norm(observations[:, HAND_QUAT], axis=1) - 1).max() > 0.01:
             return None
@@ -162,14 +181,14 @@ class PandaTask(Arm):
         observations = self.from_any_release(rows)
         if observations is None:
             raise DtkitError(
-                f"{where}: these columns cannot be an observation of {self}. Give a dict of "
+                f"{where}: these columns cannot be an observation of {self.name}. Give a dict of "
                 f"{', '.join(OBSERVATION_KEYS)} or columns in that order, or pass task='custom' for no simulator."
             )
         hand = observations[: len(episode), HAND]
         if np.median(np.abs(episode.actions[:, :3] - hand).max(1)) < 0.1:
             raise DtkitError(
-                f"{where}: its actions lie where the hand is, so they are absolute poses, and {self} takes changes "
-                "of pose. Pass task='custom' to train with no simulator."
+                f"{where}: its actions lie where the hand is, so they are absolute poses, and {self.name} takes "
+                "changes of pose. Pass task='custom' to train with no simulator."
             )
         return replace(
             episode,

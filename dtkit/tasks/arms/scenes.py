@@ -6,9 +6,9 @@ from typing import Any
 import mujoco
 import numpy as np
 
-from dtkit.episodes import Scene
-from dtkit.errors import DtkitError
+from dtkit.records.episodes import Scene
 from dtkit.sim import suite
+from dtkit.support.errors import DtkitError
 
 
 def placed_bodies(env: Any) -> list[int]:

@@ -1,35 +1,43 @@
 """Stock robosuite behind the same interface: the reference, and the engine for other robots and controllers."""
 
+from typing import Any
 from unittest.mock import patch
 
 import mujoco
 import numpy as np
 from gymnasium.spaces import Box
 
-from dtkit.episodes import Scene, Vector
+from dtkit.records.episodes import Scene, Vector
 from dtkit.sim import suite
 from dtkit.sim.env import Reading, StateEnv
-from dtkit.tasks.arms.arm import Arm, named_observation
-from dtkit.tasks.arms.panda import COMPILED, PandaTask
+
+# The paper's inputs: the hand's position and quaternion (xyzw), the fingers, and robosuite 1.5's `object`.
+OBSERVATION_KEYS = ("robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos", "object")
+
+
+def named_observation(env: Any) -> dict[str, np.ndarray]:
+    env._update_observables(force=True)  # twice, because relative poses are one update late
+    seen = env._get_observations(force_update=True)
+    seen["object"] = seen["object-state"]
+    return {key: seen[key] for key in OBSERVATION_KEYS if len(seen.get(key, ()))}  # Wipe's tool has no fingers
 
 
 class StockEnv(StateEnv):
-    def __init__(self, task: Arm, horizon: int) -> None:
+    def __init__(self, task: Any, horizon: int) -> None:
         super().__init__(task, horizon)
         self.env = suite.make(task.env, task.options, hard_reset=False, seed=0)
         self.env.reset()
         self._model = self.env.sim.model._model
         self._built = self._model.body_mass.copy(), self._model.geom_size.copy()
-        self.action_space = Box(*(limit.astype(np.float32) for limit in self.env.action_spec))
+        low, high = (limit.astype(np.float32) for limit in self.env.action_spec)
+        if task.is_absolute:  # robosuite gives the limits of a change of pose, whatever the controller takes
+            arm = self.env.robots[0].part_controllers["right"].control_dim
+            low[:arm], high[:arm] = -np.inf, np.inf
+        self.action_space = Box(low, high)
         self.observation_space = Box(-np.inf, np.inf, self.read().observation.shape)
 
     def sample_start(self) -> tuple[Vector, Scene]:
-        if isinstance(self.task, PandaTask) and COMPILED in self.task.engines:  # a seed starts alike on both engines
-            from dtkit.tasks.arms.world import world
-
-            return world(self.task).start(self.np_random)
-        scene = self.task.sample_scene(self.np_random, self.env)
-        return self.state(), scene
+        return self.task.sample_start(self.np_random, self.env)
 
     def begin(self, row: Vector) -> None:
         if self.scene:

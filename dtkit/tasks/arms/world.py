@@ -11,11 +11,10 @@ from jaxtyping import Int
 from scipy.spatial import ConvexHull
 from scipy.spatial.transform import Rotation
 
-from dtkit.episodes import Rows, Scene, Vector
+from dtkit.records.episodes import Rows, Scene, Vector
 from dtkit.sim import suite
 from dtkit.sim.controller import SUBSTEPS
 from dtkit.tasks.arms.arm import LOCK, reference
-from dtkit.tasks.arms.panda import PandaTask
 
 HAND_SITE = "gripper0_right_grip_site"
 FALL_STEPS = 60
@@ -25,7 +24,7 @@ FALL_STEPS = 60
 class World:
     """A state row keeps robosuite's layout, so it has columns for parked objects that `model` leaves out."""
 
-    task: PandaTask
+    task: Any  # a PandaTask
     model: mujoco.MjModel
     # robosuite parks unused objects 10 m up, and its reward for lifting goes by the highest object of all.
     # Their fall is the same in every episode, so it is simulated once. The first row has the arm at rest.
@@ -56,7 +55,7 @@ def _keep_hull(mesh: ElementTree.Element, full: mujoco.MjModel) -> None:
     mesh.attrib = {"name": mesh.attrib["name"], "vertex": " ".join(map(str, points[ConvexHull(points).vertices].flat))}
 
 
-def _physics_only(env: Any, task: PandaTask) -> mujoco.MjModel:
+def _physics_only(env: Any, task: Any) -> mujoco.MjModel:
     root = ElementTree.fromstring(env.model.get_xml())
     unused = {thing.root_body for thing in env.model.mujoco_objects if thing.name != task.item}
     for parent in list(root.iter()):
@@ -82,7 +81,7 @@ def _physics_only(env: Any, task: PandaTask) -> mujoco.MjModel:
 
 
 @cache
-def world(task: PandaTask) -> World:
+def world(task: Any) -> World:
     with LOCK:
         env = reference(task)
     full, robot = env.sim.model._model, env.robots[0]

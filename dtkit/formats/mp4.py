@@ -1,0 +1,51 @@
+"""A video's frames, found by their times. Counting them goes wrong where rows were trimmed, or the rates differ."""
+
+import re
+import subprocess
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import repeat
+from pathlib import Path
+
+import imageio_ffmpeg
+import numpy as np
+from jaxtyping import Float
+
+from dtkit.records.pictures import Picture
+from dtkit.support.errors import DtkitError
+
+Times = Float[np.ndarray, " frame"]  # in seconds
+
+AS_MP4 = ["-f", "mp4"]  # whatever it holds, since a playlist would make ffmpeg open other files
+
+
+def frame_times(path: Path) -> Times:
+    """From the file's packets, with nothing decoded."""
+    listing = ["-i", str(path.absolute()), "-map", "0:v:0", "-c", "copy", "-f", "framecrc", "-"]
+    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-v", "error", *AS_MP4, *listing]
+    listed = subprocess.run(command, capture_output=True, text=True, errors="replace")
+    tick = re.search(r"#tb 0: (\d+)/(\d+)", listed.stdout)
+    ticks = re.findall(r"(?m)^0, *-?\d+, *(\d+),", listed.stdout)  # a packet from before the start is never shown
+    if not (tick and ticks):
+        raise OSError(f"{path} holds no video: {listed.stderr.strip()[-100:]}")
+    return np.sort(np.array(ticks, float)) * int(tick[1]) / int(tick[2])
+
+
+def nearest_frames(path: Path, times: Times, wanted: Times, tolerance: float, where: str) -> Iterator[Picture]:
+    """One for each of `wanted`. `times` are the file's `frame_times`."""
+    nearest = np.searchsorted((times[:-1] + times[1:]) / 2, wanted)
+    is_wrong = (np.abs(times[nearest] - wanted) > tolerance) | (np.diff(wanted, prepend=-np.inf) < 0)
+    if is_wrong.any():
+        raise DtkitError(
+            f"{where}: step {is_wrong.argmax()}, at {wanted[is_wrong][0]:.3f} s, is out of order or near no frame "
+            f"of {path}. Repair its `timestamp` or the video, or leave that camera out."
+        )
+    start = max(times[nearest[0]] - 1e-3, 0)  # rounding must not skip the first
+    options = {"input_params": [*AS_MP4, "-ss", f"{start:.6f}"], "output_params": ["-fps_mode", "passthrough"]}
+    with closing(imageio_ffmpeg.read_frames(str(path.absolute()), **options)) as reader:
+        about = next(reader)
+        if re.match(r"gray[\df]", about["pix_fmt"]):  # more than a byte, which ffmpeg would flatten
+            raise DtkitError(f"{where} holds depth, which dtkit cannot take as a picture. Leave it out of keys=.")
+        width, height = about["size"]
+        for uses, frame in zip(np.bincount(nearest - nearest[0]), reader, strict=False):
+            yield from repeat(np.frombuffer(frame, np.uint8).reshape(height, width, 3), uses)

@@ -1,0 +1,174 @@
+"""Training batches, cut from episodes that lie end to end on a device, and every augmentation of them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from dtkit.method.config import Config
+from dtkit.method.inputs import States, Steps, real_steps, windows_at
+from dtkit.method.problem import Problem
+from dtkit.records.episodes import Episode, Rows
+from dtkit.records.pictures import read_frames
+
+WHOLE = 2**53  # a probability of 1. Integers are as exact as float64, which Apple's GPUs lack.
+SPEEDS = (0.6, 1.25)  # of time warping. A robot can always go slower, and seldom much faster.
+HISTORY_DROPOUT = 0.5  # the share of windows that are cut to a random length
+PAST_NOISE = 3  # times the noise on the step that acts, so that the last motion is not worth copying
+
+Places = Int[Tensor, " batch"]  # of steps in a buffer
+
+
+class Batch(NamedTuple):
+    window: Steps
+    actions: Float[Tensor, "batch context chunk action"]
+    mask: Bool[Tensor, "batch context chunk"]  # false on padding and past an episode's end
+    speed: Float[Tensor, "batch 1"]  # at which the actions are replayed: 1 is as recorded
+    places: Int[Tensor, "batch context"]
+    # What each step's chunk led to. Only a user's method gets these, since they cost time.
+    rewards: Float[Tensor, "batch context"] | None = None
+    next_window: Steps | None = None
+    terminated: Bool[Tensor, "batch context"] | None = None
+    truncated: Bool[Tensor, "batch context"] | None = None
+
+
+class Buffer:
+    """A batch is sampled without the host, so that a GPU can replay a whole step."""
+
+    def __init__(
+        self,
+        episodes: Sequence[Episode],
+        probabilities: Float[np.ndarray, " episode"],
+        problem: Problem,
+        device: torch.device,
+    ) -> None:
+        def joined(parts: list[Any], dtype: torch.dtype = torch.float32) -> Tensor:
+            return torch.as_tensor(np.concatenate(parts), dtype=dtype).to(device)
+
+        def told(observations: Rows, episode: Episode) -> Rows:
+            task = np.float32([name == episode.task for name in problem.tasks])  # type: ignore[arg-type]
+            return np.hstack([observations, np.tile(task, (len(observations), 1))])
+
+        lengths = [len(episode) for episode in episodes]
+        time = joined([np.arange(length) for length in lengths], torch.long)
+        self.device = device
+        self.problem = problem
+        self.actions = joined([problem.vectors(episode.actions) for episode in episodes])
+        self.steps = Steps(
+            observation=joined([told(episode.observations, episode) for episode in episodes]),
+            previous=self.actions.roll(1, 0) * (time > 0)[:, None],
+            return_to_go=joined([episode.rewards[::-1].cumsum()[::-1] for episode in episodes]),
+            time=time,
+        )
+        self.rewards = joined([episode.rewards for episode in episodes])
+        self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
+        self.episode = joined([np.repeat(np.arange(len(episodes)), lengths)], torch.long)
+        self.finals = joined([told(episode.last_seen[None], episode) for episode in episodes])
+        self.terminated = joined([[episode.terminated for episode in episodes]], torch.bool)
+        self.films = [episode.films for episode in episodes]
+        self.limits = self.actions.aminmax(dim=0)
+        self.is_rate = joined([[kind == "rate" for kind in problem.action_kinds]], torch.bool)
+        self.is_switch = joined([[kind == "switch" for kind in problem.action_kinds]], torch.bool)
+        cumulative = np.repeat(probabilities, lengths).cumsum()
+        self.cumulative = torch.as_tensor((cumulative / cumulative[-1] * WHOLE).astype(np.int64), device=device)
+
+    def sample(self, count: int) -> Places:
+        """Each is as likely as its episode's probability says."""
+        source = "cpu" if self.device.type == "mps" else self.device  # its random integers may have only 32 bits
+        return torch.searchsorted(self.cumulative, torch.randint(WHOLE, [count], device=source).to(self.device))
+
+    def spread(self, count: int) -> Places:
+        """Like `sample`, but evenly and with no randomness."""
+        quantiles = (2 * torch.arange(count, device=self.device) + 1) * (WHOLE // (2 * count))
+        return torch.searchsorted(self.cumulative, quantiles)
+
+    def batch(self, ends: Places, context: int, chunk: int, history: Int[Tensor, " batch"] | None = None) -> Batch:
+        """As it was recorded."""
+        window, places = windows_at(self.steps, ends, context, history)
+        ahead, last = torch.arange(chunk, device=self.device), self.steps_after[places][..., None]
+        actions = self.actions[places[..., None] + ahead.minimum(last)]
+        mask = real_steps(window)[..., None] & (ahead <= last)
+        return Batch(window, actions, mask, torch.ones(len(ends), 1, device=self.device), places)
+
+    def with_outcomes(self, batch: Batch) -> Batch:
+        places, chunk = batch.places, batch.mask.shape[-1]
+        left = self.steps_after[places] + 1
+        taken = (batch.speed * chunk).round().long().clamp(min=1).minimum(left)
+        ahead = torch.arange(math.ceil(max(SPEEDS) * chunk), device=self.device)
+        earned = self.rewards[places[..., None] + ahead.minimum(left[..., None] - 1)]
+        rewards = (earned * (ahead < taken[..., None])).sum(-1)
+        is_end, episode = taken == left, self.episode[places]
+        following = self.steps.observation[places + taken.minimum(left - 1)]
+        next_window = Steps(
+            observation=torch.where(is_end[..., None], self.finals[episode], following),
+            previous=self.actions[places + taken - 1],
+            return_to_go=batch.window.return_to_go - rewards,
+            time=batch.window.time + taken,
+        )
+        terminated = is_end & self.terminated[episode]
+        truncated = is_end & ~terminated
+        return batch._replace(rewards=rewards, next_window=next_window, terminated=terminated, truncated=truncated)
+
+    def frames(self, places: Places, time: Int[Tensor, " batch"], shape: tuple[int, ...], dtype: type) -> Tensor:
+        """From each camera's film of those steps' episodes, shaped (batch, camera, *shape). None follows the last."""
+        films = [film for episode in self.episode[places].tolist() for film in self.films[episode]]
+        steps = time.minimum(self.steps.time[places] + self.steps_after[places])
+        frames = read_frames(films, steps.repeat_interleave(self.problem.cameras).tolist(), shape, dtype)
+        return torch.from_numpy(frames).unflatten(0, (len(places), -1)).to(self.device)
+
+
+# Augmentation
+
+
+def augmented(buffer: Buffer, ends: Places, config: Config) -> Batch:
+    history = None
+    if config.observation_noise and config.context > 1:
+        shortened = torch.randint(config.context, ends.shape, device=ends.device)
+        is_shortened = torch.rand(ends.shape, device=ends.device) < HISTORY_DROPOUT
+        history = torch.where(is_shortened, shortened, config.context - 1)
+    batch = buffer.batch(ends, config.context, config.chunk, history)
+    if config.time_warp and buffer.problem.action_kinds:
+        speed = torch.empty_like(batch.speed).uniform_(*map(math.log, SPEEDS)).exp()
+        batch = warped(batch, buffer, speed)
+    return batch
+
+
+def warped(batch: Batch, buffer: Buffer, speed: Float[Tensor, "batch 1"]) -> Batch:
+    """The same path at another speed. Rates grow with it, targets are interpolated, and switches are neither."""
+    places = batch.places[..., None]
+    ahead = speed[..., None] * torch.arange(batch.mask.shape[-1], device=buffer.device)
+    last = buffer.steps_after[places]
+    before, after = (buffer.actions[places + step.long().minimum(last)] for step in (ahead.floor(), ahead.ceil()))
+    share = ahead.frac()[..., None]
+    actions = before.lerp(after, torch.where(buffer.is_switch, share.round(), share))
+    actions = torch.where(buffer.is_rate, actions * speed[..., None, None], actions).clamp(*buffer.limits)
+    return batch._replace(actions=actions, mask=batch.mask[..., :1] & (ahead < last + 1), speed=speed)
+
+
+def noisy(states: States, window: Steps, deviation: float) -> States:
+    if not deviation:
+        return states
+    is_past = window.time < window.time[:, -1:]
+    return states + deviation * torch.where(is_past, PAST_NOISE, 1)[..., None] * torch.randn_like(states)
+
+
+def reflected(episode: Episode, problem: Problem) -> Episode:
+    """In the declared mirror."""
+    assert problem.planar
+    point, pose = problem.planar
+    *centre, facing = problem.mirror
+    across = np.array([math.cos(facing), math.sin(facing)])
+
+    def reflect(points: Rows) -> Rows:
+        return (points - 2 * np.outer((points - centre) @ across, across)).astype(np.float32)
+
+    seen = np.vstack([episode.observations, episode.last_seen])
+    for start in (point, pose):
+        seen[:, start : start + 2] = reflect(seen[:, start : start + 2])
+    seen[:, pose + 2] = (2 * facing - seen[:, pose + 2]) % math.tau
+    return replace(episode, observations=seen[:-1], final_observation=seen[-1], actions=reflect(episode.actions))

@@ -1,0 +1,1 @@
+"""What `improve` adds to a finished policy, and how that learns."""

@@ -1,0 +1,1 @@
+"""What was recorded: episodes, the meaning of their columns, their pictures and their rewards."""

@@ -1,0 +1,1 @@
+"""A run is a folder: what made it, its checkpoints, its scores, and how older ones are read."""

@@ -1,0 +1,104 @@
+"""From a dataset to what a run starts with: its problem, its config, its record and its buffers."""
+
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from dtkit.data.dataset import Dataset, check_labelled
+from dtkit.data.filming import filmed
+from dtkit.method import recipe
+from dtkit.method.batches import Buffer
+from dtkit.method.config import Config
+from dtkit.method.model import DecisionTransformer
+from dtkit.method.problem import Problem, locate, pose_problem
+from dtkit.method.sampling import split
+from dtkit.records.episodes import Episode
+from dtkit.records.rewards import Named, SuccessBonus, describe_rule, sample_rule
+from dtkit.run.identity import arguments_digest
+from dtkit.support.errors import DtkitError
+from dtkit.support.tensors import weights_hash
+
+MEANING = ("tasks", "quaternions", "planar", "tracked", "action_kinds", "mirror")  # the data's fingerprint lacks these
+
+
+def horizon_of(data: Dataset) -> int:
+    """Long enough for every episode that a target could ask for."""
+    wanted = data.filter(success=True) if data.has_success else data
+    return max([data.spec.task.horizon, *map(len, wanted)]) or max(map(len, data))
+
+
+def problem_of(data: Dataset) -> Problem:
+    spec = data.spec
+    goal = data.has_success, spec.task.scoring.ends_at_success
+    return pose_problem(data, locate(spec.columns, spec.slices), horizon_of(data), *goal, len(spec.cameras))
+
+
+def settle(config: Config, data: Dataset) -> Config:
+    """The config with nothing left open."""
+    return recipe.settle(config, data, problem_of(data))
+
+
+def check_rewards(data: Dataset, config: Config) -> None:
+    """That the returns mean what this config takes them to."""
+    if isinstance(data.rule, Named):
+        raise data.rule.missing()
+    if config.use_return or config.emphasis or config.episodes == "best":
+        check_labelled(data, "Any recipe but plain BC")
+    firsts = [1 + int(episode.successes.argmax()) for episode in data if episode.success]
+    if config.use_return and isinstance(data.rule, SuccessBonus) and 0 < data.rule.bonus <= min(firsts, default=0):
+        raise DtkitError(
+            f"A bonus of {data.rule.bonus:g} is never paid, since the quickest success takes {min(firsts)} steps, so "
+            f"no target could ask for speed. Give a larger one: relabel(data, SuccessBonus({2 * max(firsts)}))."
+        )
+
+
+def identity_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]:
+    assert data.rule
+    meaning = {name: getattr(problem, name) for name in MEANING}
+    return {"config": asdict(config), "data": data.fingerprint, "reward": describe_rule(data.rule), "problem": meaning}
+
+
+def record_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]:
+    """What a policy needs besides its identity."""
+    assert data.rule
+    returns, successes = data.returns, np.array([episode.success for episode in data])
+    target, won = np.percentile(returns, config.target_percentile), returns[successes]
+    if len(won) and not won.min() <= target <= won.max():  # it must ask for a success, however rare those are
+        target = np.percentile(won, config.target_percentile)
+    outcome = f", of which {len(won):,} succeed" * data.has_success
+    reward = " ".join(map(str, describe_rule(data.rule).values()))
+    summary = [f"Data: {len(data):,} episodes of {data.spec}{outcome}. Reward: {reward}."]
+    return {
+        "summary": summary + recipe.explain(config, problem, data.spec.columns, data.spec.slices),
+        "task": data.spec.describe(),
+        "arguments": arguments_digest(data.spec),
+        "problem": asdict(problem),
+        "horizon": max(horizon_of(data), data.spec.horizon),
+        "default_target": float(target),
+        "reward_samples": sample_rule(data.rule, data),
+        "returns": returns.tolist(),
+        "successes": successes.tolist(),
+    }
+
+
+def tuning(config: Config | None, first: Config) -> Config:
+    """What it leaves open is the first run's, and so is `squash`, which sets what the weights' outputs mean."""
+    return replace((config or first).filled(asdict(first)), squash=first.squash)
+
+
+def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:
+    """Its episodes, with the films that this model's encoder trains from."""
+    episodes = filmed(data, data.spec)
+    if model.encoder is None:
+        return episodes
+    return model.encoder.precomputed(episodes, weights_hash(model.encoder.trunks.state_dict()))
+
+
+def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
+    """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
+    kept, held_out = split(with_films(data, model.to(device)), model.config, model.problem)
+    training = Buffer(*kept, model.problem, device)
+    model.fit_statistics(training, kept.episodes)
+    return training, Buffer(*held_out, model.problem, device) if held_out.episodes else None

@@ -1,0 +1,1 @@
+"""Plumbing that knows nothing of robots: errors, files, devices, workers and progress."""
