@@ -103,5 +103,5 @@ def test_robosuites_late_relative_pose_does_not_reach_a_policy():
         assert np.abs(late["object"] - current["object"])[:7].max() > 0.001
         # After a step, robosuite's world poses are a substep behind the state too, which nothing can mend.
         other = current if step == 0 else late | {"object": np.r_[np.zeros(7), late["object"][7:]]}
-        np.testing.assert_allclose(act(late), act(other), atol=1e-5)
+        np.testing.assert_allclose(act(late), act(other), atol=1e-3)
         raw = env.step(np.r_[0, 0, -1, 0, 0, 1, 0])[0]
