@@ -3,12 +3,14 @@
 import io
 import json
 
+import gymnasium
 import imageio.v2 as imageio
 import minari
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import reach
 import zarr
 from gymnasium import spaces
 from helpers import make_minari, write_d4rl, write_demos, write_lerobot
@@ -140,6 +142,23 @@ def test_columns_settles_only_the_names_that_clash(tmp_path):
     assert [each.observations[2].tolist() for each in data] == [[2, 1], [2, 1], [1, 2]]
     assert [each.actions[0].tolist() for each in data] == [[0, 1], [0, 1], [1, 0]]
     assert [part.kind for part in data.spec.declared.parts] == ["position", "rate"]
+
+
+def test_with_a_simulator_columns_are_still_matched_by_name(tmp_path):
+    def make():
+        env = reach.Reach()
+        return gymnasium.wrappers.TransformObservation(env, lambda seen: np.zeros(2), spaces.Box(-9, 9, (2,)))
+
+    folders = [write_lerobot(tmp_path / names, "v3.0", [3], list(names)) for names in ("ab", "ba", "xy")]
+    for folder in folders:
+        put(folder / STEPS, **{"next.reward": [0.5] * 3})
+        state(folder, {"next.reward": {"dtype": "float32", "shape": [1]}})
+    data = dt.load(folders[:2], task=make)
+    assert list(data.column_names.values()) == [["a", "b"], ["a", "b"]]
+    assert [each.observations[2].tolist() for each in data] == [[2, 1], [1, 2]]
+    assert [each.actions[0].tolist() for each in data] == [[0, 1], [1, 0]]
+    with pytest.raises(dt.DtkitError, match="Mixed columns"):
+        dt.load(folders, task=make)
 
 
 def test_an_episode_keeps_its_tasks(robot):

@@ -14,10 +14,6 @@ def parquet(path: Path, columns: Sequence[str] | None = None) -> Any:
         return file.read(columns)
 
 
-def feather(path: Path) -> Any:
-    return require("pyarrow.feather", "arrow").read_table(path)
-
-
 def to_numpy(column: Any) -> Any:
     """A column of numbers or of equal lists, one row a step. A struct becomes a dict of those."""
     arrow = require("pyarrow", "arrow")

@@ -32,6 +32,11 @@ def read(path: Path, spec: Spec | None, keys: Sequence[str] | None = None, cache
         )
     afresh = partial(module.read, path, spec, keys)
     has_function = spec and isinstance(spec.task, Function)  # which no file can hold
-    if cache and path.is_file() and hasattr(module, "source_of") and not has_function:
-        return cache.get(path, [module.source_of(path), spec and spec.describe(), keys], afresh)
-    return afresh()
+    try:
+        if cache and path.is_file() and hasattr(module, "source_of") and not has_function:
+            return cache.get(path, [module.source_of(path), spec and spec.describe(), keys], afresh)
+        return afresh()
+    except (KeyError, TypeError) as error:
+        raise DtkitError(f"{path} is not laid out as its format says ({error!r:.300}). Correct that.") from error
+    except (OSError, ValueError, RuntimeError) as error:
+        raise DtkitError(f"{path} has a damaged file ({str(error)[-300:]}). Download or copy it again.") from error

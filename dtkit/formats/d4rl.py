@@ -49,9 +49,11 @@ def fetch(name: str) -> list[Path]:
 
 def normalised_score(mean_return: float, data: Dataset) -> float | None:
     """None unless the data is D4RL's, under its own reward: other scores do not belong in its tables."""
-    if data.rule not in (None, Dense()) or any(episode.origin != "d4rl" for episode in data):
+    is_theirs = data.rule in (None, Dense()) and all(episode.origin == "d4rl" for episode in data)
+    if not (is_theirs and isinstance(data.spec.task, Walker)):
         return None
-    return data.spec.task.normalised_score(mean_return) if isinstance(data.spec.task, Walker) else None
+    random, expert = data.spec.task.references
+    return 100 * (mean_return - random) / (expert - random)
 
 
 def _task(path: Path, observation_size: int) -> Walker:

@@ -95,7 +95,10 @@ def _films(store: Path, camera: str, parts: Sequence[slice]) -> list[str]:
     return films
 
 
-def _read(store: Path, spec: Spec, keys: Sequence[str] | None) -> Dataset:
+def read(store: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
+    if spec is None and store != downloads.kept(STORE):
+        raise DtkitError(f"{store} does not say which task it holds. Pass task='pusht', or 'custom' for no simulator.")
+    spec = spec or Spec(PushT())
     states, actions = _numbers(store, "data/state"), _numbers(store, "data/action")
     arrays.check_lengths(str(store), state=states, action=actions)
     ends = arrays.column(_numbers(store, "meta/episode_ends"), "episode_ends", str(store)).astype(int)
@@ -108,11 +111,9 @@ def _read(store: Path, spec: Spec, keys: Sequence[str] | None) -> Dataset:
     parts = list(map(slice, starts, ends))
     episodes = []
     for index, part in enumerate(parts):
-        labels: dict[str, Any] = {"origin": "file", "source": store.name, "name": f"episode_{index}"}
-        rewards = np.zeros(part.stop - part.start)
-        episodes.append(
-            arrays.make_episode(f"{store}, episode {index}", states[part], actions[part], rewards, **labels)
-        )
+        where = f"{store}, episode {index}"
+        episode = arrays.make_episode(where, states[part], actions[part], np.zeros(part.stop - part.start))
+        episodes.append(replace(episode, origin="file", source=store.name, name=f"episode_{index}"))
     if isinstance(spec.task, PushT):
         arrays.check_sizes(episodes[0], spec, str(store))
         return Dataset([spec.task.with_dense_reward(each, f"{store}, {each.name}") for each in episodes], spec)
@@ -127,12 +128,3 @@ def _read(store: Path, spec: Spec, keys: Sequence[str] | None) -> Dataset:
     films = {key: _films(store, key, parts) for key in keys if key != "state"}
     filmed = (replace(each, films=tuple(film[index] for film in films.values())) for index, each in enumerate(episodes))
     return Dataset(filmed, arrays.without_simulator(spec.task, (("state", states[0].size),), list(films)))
-
-
-def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
-    if spec is None and path != downloads.kept(STORE):
-        raise DtkitError(f"{path} does not say which task it holds. Pass task='pusht', or 'custom' for no simulator.")
-    try:
-        return _read(path, spec or Spec(PushT()), keys)
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError) as error:
-        raise DtkitError(f"{path} is damaged ({error!r:.300}). Download or copy it again.") from error

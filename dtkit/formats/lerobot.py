@@ -19,7 +19,7 @@ from dtkit.data import arrays, arrow
 from dtkit.data.dataset import Dataset
 from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
 from dtkit.formats import downloads, mp4
-from dtkit.records.columns import Columns
+from dtkit.records.columns import ACTION, Columns, Part
 from dtkit.records.episodes import Episode
 from dtkit.records.pictures import is_picture, keep_film
 from dtkit.support.errors import DtkitError, check_choice
@@ -163,9 +163,8 @@ class Store:
         path = self.file(self._path("video_path", listing, f"videos/{camera}", video_key=camera))
         has_times = "timestamp" in rows.column_names
         times = arrow.to_numpy(rows["timestamp"]) if has_times else arrow.to_numpy(rows["frame_index"]) / fps
-        wanted = arrays.column(times, "timestamp", where).astype(float) + listing.get(
-            f"videos/{camera}/from_timestamp", 0
-        )
+        start = listing.get(f"videos/{camera}/from_timestamp", 0)
+        wanted = arrays.column(times, "timestamp", where).astype(float) + start
         return mp4.nearest_frames(path, self._frame_times(path), wanted, 0.501 / fps, where)
 
 
@@ -218,9 +217,8 @@ def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) 
     shown = ["timestamp" if store.features[camera]["dtype"] == "video" else camera for camera in spec.cameras]
     rows = store.steps(listing, tuple(dict.fromkeys([*numeric, *shown, "task_index"])))
     parts = {name: arrow.to_numpy(rows[name]) for name in numeric}
-    told = dict.fromkeys(
-        arrow.to_numpy(rows["task_index"]).ravel().tolist() if "task_index" in rows.column_names else ()
-    )
+    indices = arrow.to_numpy(rows["task_index"]).ravel().tolist() if "task_index" in rows.column_names else []
+    told = dict.fromkeys(indices)
 
     def film(camera: str) -> str:
         return keep_film(store.pictures(listing, rows, camera, f"{where}: {camera}"), len(rows), f"{where}: {camera}")
@@ -241,30 +239,35 @@ def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) 
     return episode if REWARD in parts else arrays.paid_on_success(episode)
 
 
-def _arranged(episode: Episode, own: Spec, spec: Spec) -> Episode:
-    """Several parts are matched to the task's by name."""
-    if len(own.slices) == 1 or not spec.layout:
-        return episode
-    parts = {key.removeprefix("observation."): episode.observations[:, at] for key, at in own.slices.items()}
-    return replace(episode, observations=arrays.flatten(parts, spec, len(episode), episode.source))
+def _for_simulator(episodes: list[Episode], own: Spec, spec: Spec, where: str) -> Dataset:
+    """Several keys are matched to the task's by name. Columns keep their names, unless it says what they mean."""
+    keys = {key.removeprefix("observation."): key for key in own.slices}
+    if len(keys) > 1 and spec.layout:
+        for index, episode in enumerate(episodes):
+            seen = {name: episode.observations[:, own.slices[key]] for name, key in keys.items()}
+            episodes[index] = replace(episode, observations=arrays.flatten(seen, spec, len(episode), where))
+        keys = {name: keys[name] for name in spec.slices}
+    episodes, spec = arrays.adopt(episodes, spec, where)
+    if any(part.kind != "number" for part in spec.columns.parts):
+        return Dataset(episodes, spec)
+    names = [part.name for key in keys.values() for part in own.declared.of_key(key)]
+    parts = [Part(ACTION, part.name, "number", 1) for part in own.declared.of_key(ACTION)]
+    if len(set(names)) == episodes[0].observations.shape[1]:
+        parts += [Part(key, name, "number", 1) for key, at in spec.slices.items() for name in names[at]]
+    return Dataset(episodes, replace(spec, declared=Columns(tuple(parts))))
 
 
 def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
-    try:
-        store = Store(path)
-        own, listings, tasks = _spec(store, keys), store.listings(), store.tasks()
-        width = sum(math.prod(store.features[key]["shape"]) for key in [*own.slices, store.action])
-        if not 0 < len(listings) <= MAX_EPISODES or 8 * width * sum(each["length"] for each in listings) > MAX_BYTES:
-            raise DtkitError(f"{path} must have 1 to {MAX_EPISODES:,} episodes, in {MAX_BYTES // 2**30} GiB at most.")
-        episodes = []
-        with progress_bar("Decoding video" if own.cameras else None, len(listings), "episode") as bar:
-            for listing in listings:
-                episodes.append(_episode(store, listing, own, tasks))
-                bar.update()
-    except (KeyError, TypeError) as error:
-        raise DtkitError(f"{path} is not laid out as LeRobot's format says ({error!r:.300}). Correct that.") from error
-    except (OSError, ValueError, RuntimeError) as error:
-        raise DtkitError(f"{path} has a damaged file ({str(error)[-300:]}). Download or copy it again.") from error
+    store = Store(path)
+    own, listings, tasks = _spec(store, keys), store.listings(), store.tasks()
+    width = sum(math.prod(store.features[key]["shape"]) for key in [*own.slices, store.action])
+    if not 0 < len(listings) <= MAX_EPISODES or 8 * width * sum(each["length"] for each in listings) > MAX_BYTES:
+        raise DtkitError(f"{path} must have 1 to {MAX_EPISODES:,} episodes, in {MAX_BYTES // 2**30} GiB at most.")
+    episodes = []
+    with progress_bar("Decoding video" if own.cameras else None, len(listings), "episode") as bar:
+        for listing in listings:
+            episodes.append(_episode(store, listing, own, tasks))
+            bar.update()
     if len({mask for episode in episodes for mask in episode.masks}) == 1:
         episodes = [replace(episode, masks=()) for episode in episodes]
     if spec is None or not spec.task.engines:
@@ -275,4 +278,4 @@ def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
         raise DtkitError(
             f"{store.name} has no rewards, so rollouts in {spec} could not be paid alike. Leave task= out."
         )
-    return Dataset(*arrays.adopt([_arranged(episode, own, spec) for episode in episodes], spec, store.name))
+    return _for_simulator(episodes, own, spec, store.name)

@@ -19,7 +19,7 @@ from dtkit.formats import downloads
 from dtkit.records.columns import FLAT
 from dtkit.records.episodes import Episode
 from dtkit.records.pictures import PIXELS, is_picture, keep_film
-from dtkit.support.errors import DtkitError, check_choice
+from dtkit.support.errors import DtkitError, check_choice, require
 from dtkit.support.files import digest
 from dtkit.tasks.finding import family, find_spec, task_for, with_own_cameras
 from dtkit.tasks.function import Function
@@ -138,7 +138,7 @@ def _from_arrow(folder: Path, count: int, kind: str) -> Iterator[tuple[str, Stor
     """All but the observations are padded with a last row."""
     for index in range(count):
         path = folder / str(index) / f"part-0.{kind}"
-        table = arrow.parquet(path) if kind == "parquet" else arrow.feather(path)
+        table = arrow.parquet(path) if kind == "parquet" else require("pyarrow.feather", "arrow").read_table(path)
         stored = {key: arrow.to_numpy(table[key][: None if key == "observations" else -1]) for key in ARRAYS}
         infos = table.select(["infos"]).flatten() if "infos" in table.column_names else table
         found = {key: arrow.to_numpy(infos[f"infos.{key}"]) for key in SUCCESS if f"infos.{key}" in infos.column_names}
@@ -179,7 +179,8 @@ def _parts(space: Space, observations: Any, keys: Sequence[str] | None, where: s
     return parts
 
 
-def _read(folder: Path, given: Spec | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, given: Spec | None, keys: Sequence[str] | None) -> Dataset:
+    folder = _folder(path)
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if not {"observation_space", "action_space"} <= set(metadata):
         raise DtkitError(f"{folder} must state its spaces. Save it again with Minari 0.5 or later.")
@@ -217,10 +218,3 @@ def _read(folder: Path, given: Spec | None, keys: Sequence[str] | None) -> Datas
     if not episodes:
         raise DtkitError(f"{folder} has no episodes. Give a dataset with at least one.")
     return Dataset(*arrays.adopt(episodes, spec, str(folder)))
-
-
-def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
-    try:
-        return _read(_folder(path), spec, keys)
-    except (OSError, KeyError, ValueError, TypeError) as error:
-        raise DtkitError(f"{path} is not a whole Minari dataset ({error!r:.300}). Repair or replace it.") from error

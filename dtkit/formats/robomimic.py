@@ -200,9 +200,8 @@ def _as_stored(demo: h5py.Group, task: Task, wanted: Sequence[str]) -> Spec:
     shapes = {key: hdf5.array(demo["obs"], key).shape[1:] for key in sorted(demo["obs"])}
     keys = [key for key, shape in shapes.items() if len(shape) <= 1]
     if set(OBSERVATION_KEYS) <= set(keys):
-        other_arms = [
-            key for key in keys if key not in OBSERVATION_KEYS and re.sub(r"\d+", "0", key) in OBSERVATION_KEYS
-        ]
+        others = [key for key in keys if key not in OBSERVATION_KEYS]
+        other_arms = [key for key in others if re.sub(r"\d+", "0", key) in OBSERVATION_KEYS]
         keys = [*OBSERVATION_KEYS, *other_arms]
     for key in wanted:
         check_choice(f"key for {demo.file.filename}", key, shapes)
@@ -252,14 +251,13 @@ def _from_observations(data: h5py.Group, labels: Labels, spec: Spec, wanted: Seq
         success = None if full is None else rewards[name] >= full * (1 - 1e-6)
         terminated = bool(from_robosuite and success is not None and success[-1])
         actions = hdf5.read(demo, "actions")
-        episodes.append(
-            make_episode(where, observations, actions, rewards[name], success, terminated=terminated, **labels[name])
-        )
+        episode = make_episode(where, observations, actions, rewards[name], success, **labels[name])
+        episodes.append(replace(episode, terminated=terminated))
 
     if isinstance(task, Function):
         arranged = (replace(each, observations=spec.arranged(offline, each.observations, None)) for each in episodes)
         return Dataset(*adopt(list(arranged), spec, data.file.filename))
-    if not isinstance(task, Arm) or offline.keys != OBSERVATION_KEYS:
+    if not isinstance(task, PandaTask) or offline.keys != OBSERVATION_KEYS:
         return Dataset(episodes, offline)
     if any(task.from_any_release(episode.observations) is None for episode in episodes):
         return Dataset(episodes, offline)

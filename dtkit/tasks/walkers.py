@@ -48,10 +48,6 @@ class Walker(Gym):
     def stages(self, episode: Episode) -> dict[str, bool]:
         return {"Fell": not episode.terminated, "Out of time": False}
 
-    def normalised_score(self, mean_return: float) -> float:
-        random, expert = self.references
-        return 100 * (mean_return - random) / (expert - random)
-
     def speeds(self, episode: Episode) -> Rows:
         """An observation is the joints' positions without the distance travelled, then their speeds."""
         return episode.observations[:, episode.observations.shape[1] // 2]
