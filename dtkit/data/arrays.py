@@ -190,11 +190,8 @@ def episodes_from(
     quality: Sequence[str] | None,
 ) -> tuple[list[Episode], Spec]:
     """The episodes, and the task with the observations' names and the reward that they carry."""
-    if (
-        isinstance(observations, Mapping)
-        or len(actions) == 0
-        or np.isscalar((actions if rewards is None else rewards)[0])
-    ):
+    by_step = actions if rewards is None else rewards
+    if isinstance(observations, Mapping) or len(actions) == 0 or np.isscalar(by_step[0]):
         raise DtkitError("Give a list of episodes, with an entry for each: [observations] for a single episode.")
     given = {"success": success, "terminated": terminated, "quality": quality}
     for name, values in given.items():

@@ -66,10 +66,6 @@ class Dataset(Sequence[Episode]):
         return declare(cls(*made), columns)
 
     @property
-    def episodes(self) -> tuple[Episode, ...]:
-        return tuple(self)
-
-    @property
     def task(self) -> str:
         return TaskName.of(self.spec)
 
@@ -95,10 +91,8 @@ class Dataset(Sequence[Episode]):
     @property
     def has_success(self) -> bool:
         """Whether success means anything in this task. It does not in locomotion."""
-        task = self.spec.task
-        return bool(task.engines and task.scoring.ends_at_success) or any(
-            episode.judged or episode.success for episode in self
-        )
+        has_goal = bool(self.spec.task.engines) and self.spec.task.scoring.ends_at_success
+        return has_goal or any(episode.judged or episode.success for episode in self)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -129,7 +123,7 @@ class Dataset(Sequence[Episode]):
         return Dataset((self._list[number] for number in numbers), self.spec, self.rule)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Dataset, (self.episodes, self.spec, self.rule)
+        return Dataset, (list(self), self.spec, self.rule)
 
     def __add__(self, other: "Dataset") -> "Dataset":
         mine, theirs = (data.spec.describe() for data in (self, other))
@@ -150,7 +144,7 @@ class Dataset(Sequence[Episode]):
         other = _in_the_order_of(self, other)
         total = Dataset((), replace(self.spec, declared=other.spec.declared | self.spec.declared), self.rule)
         total._list = self._list if len(self._list) == len(self) else list(self)
-        total._list.extend(other.episodes)
+        total._list.extend(list(other))
         total._count = len(total._list)
         return total
 
@@ -235,7 +229,7 @@ class Dataset(Sequence[Episode]):
 
     def save(self, path: PathLike, *, overwrite: bool = False) -> Path:
         """Write a robomimic HDF5 file that `load` gives back exactly."""
-        return saved.write(Path(path).expanduser(), self.episodes, self.spec, self.rule, overwrite)
+        return saved.write(Path(path).expanduser(), self, self.spec, self.rule, overwrite)
 
 
 def _in_the_order_of(first: Dataset, second: Dataset) -> Dataset:
@@ -305,14 +299,11 @@ def select(data: Dataset, keys: Sequence[str]) -> Dataset:
 
     def selected(episode: Episode) -> Episode:
         final, states = episode.final_observation, episode.states
-        return replace(
-            episode,
-            observations=spec.arranged(source, episode.observations, None if states is None else states[:-1]),
-            final_observation=None
-            if final is None
-            else spec.arranged(source, final[None], None if states is None else states[-1:])[0],
-            films=tuple(episode.films[source.cameras.index(camera)] for camera in spec.cameras if episode.films),
-        )
+        observations = spec.arranged(source, episode.observations, None if states is None else states[:-1])
+        if final is not None:
+            (final,) = spec.arranged(source, final[None], None if states is None else states[-1:])
+        films = tuple(episode.films[source.cameras.index(camera)] for camera in spec.cameras if episode.films)
+        return replace(episode, observations=observations, final_observation=final, films=films)
 
     return Dataset(map(selected, data), spec, data.rule)
 

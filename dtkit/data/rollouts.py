@@ -1,17 +1,18 @@
 """The loop that turns an actor and some seeds into episodes."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import gymnasium
 import loky
 import numpy as np
 from jaxtyping import Shaped
 from tqdm import tqdm
 
-from dtkit.records.episodes import Episode, Rows, Running
+from dtkit.records.episodes import Episode, Rows, Running, Vector
 from dtkit.records.pictures import Pictures, keep_film
-from dtkit.sim.vector import Step, VectorEnv
 from dtkit.support.errors import DtkitError, check_count
 from dtkit.support.progress import progress_bar
 from dtkit.support.workers import Pool
@@ -20,11 +21,40 @@ from dtkit.tasks.spec import Spec
 from dtkit.tasks.task import Engine
 
 Actor = Callable[[Running], Shaped[np.ndarray, "running ..."]]
+Envs = dict[int, gymnasium.Env]  # by slot
 
 # Each has a block of 2**31 seeds, of the eight that one `seed` stands for.
 PURPOSES = {"evaluation": 0, "collection": 2, "practice": 3, "generation": 4, "monitoring": 6, "comparison": 7}
 WORTH_PROCESSES = 16  # episodes. Fewer end before a process has started.
 REPLAYED = 10  # steps, to check an environment by
+
+_process_envs: Envs = {}  # those of this worker process
+
+
+class Step(NamedTuple):
+    observation: Vector
+    reward: float
+    terminated: bool
+    truncated: bool
+    info: dict[str, Any]
+
+
+def _reset(make_env: Callable[[], gymnasium.Env], seeds: dict[int, int], envs: Envs = _process_envs) -> dict[int, Step]:
+    steps = {}
+    for slot, seed in seeds.items():
+        if slot not in envs:
+            envs[slot] = make_env()
+        observation, info = envs[slot].reset(seed=seed)
+        steps[slot] = Step(observation.astype("float32"), 0.0, False, False, info)
+    return steps
+
+
+def _step(actions: dict[int, Any], envs: Envs = _process_envs) -> dict[int, Step]:
+    steps = {}
+    for slot, action in actions.items():
+        observation, reward, terminated, truncated, info = envs[slot].step(action)
+        steps[slot] = Step(observation.astype("float32"), float(reward), terminated, truncated, info)
+    return steps
 
 
 def episode_seeds(purpose: str, seed: int, episodes: int) -> range:
@@ -44,13 +74,9 @@ def _pool(engine: Engine, episodes: int, workers: int | None) -> Pool:
     return Pool(workers if engine.threads else 1, processes=False)
 
 
-def _succeeded(step: Step) -> bool:
-    return step.info.get("success", False)
-
-
 def _episode(spec: Spec, steps: list[Step], actions: list[np.ndarray], seed: int) -> Episode:
     start, *after = steps
-    successes = np.array([_succeeded(step) for step in after])
+    successes = np.array([step.info.get("success", False) for step in after])
     dense = 1.0 * successes if spec.sparse else np.array([step.reward for step in after])
     return Episode(
         observations=np.array([step.observation for step in steps[:-1]]),
@@ -82,7 +108,7 @@ def _running(spec: Spec, slots: list[int], episodes: list[list[Step]]) -> Runnin
         slots=np.array(slots),
         observations=np.array([step.observation for step in latest]),
         dense=np.array([step.reward for step in latest]),
-        successes=np.array([_succeeded(step) for step in latest]),
+        successes=np.array([step.info.get("success", False) for step in latest]),
         look=look,
     )
 
@@ -113,7 +139,10 @@ def _check_independent(spec: Spec, episode: Episode) -> None:
 
 
 class Simulator:
-    """Environments and their workers, which last for as many batches of about `episodes` as are asked of them."""
+    """Environments and their workers, which last for as many batches of about `episodes` as are asked of them.
+
+    Unlike Gymnasium's vectors, it steps only the episodes that are still running.
+    """
 
     def __init__(
         self,
@@ -135,7 +164,8 @@ class Simulator:
         self.is_checked = one_at_a_time or not isinstance(spec.task, Gym)
         self.size = 1 if one_at_a_time else chosen.batch
         self.pool = _pool(chosen, 1 if one_at_a_time else episodes, workers)
-        self.envs = VectorEnv(partial(spec.make_env, engine, horizon), self.pool)
+        self.make_env = partial(spec.make_env, engine, horizon)
+        self.envs: Envs = {}
 
     def __enter__(self) -> Self:
         return self
@@ -143,14 +173,24 @@ class Simulator:
     def __exit__(self, *error: Any) -> None:
         self.pool.__exit__(*error)
 
+    def _spread(self, jobs: dict[int, Any], *call: Any) -> dict[int, Step]:
+        """A process keeps its slots. Threads can take any, so they stay evenly loaded as episodes end."""
+        shares: dict[int, dict[int, Any]] = defaultdict(dict)
+        for place, (slot, job) in enumerate(jobs.items()):
+            shares[(slot if self.pool.processes else place) % len(self.pool.workers)][slot] = job
+        envs = () if self.pool.processes else (self.envs,)
+        futures = [self.pool.submit(worker, *call, share, *envs) for worker, share in shares.items()]
+        return {slot: step for future in futures for slot, step in future.result().items()}
+
     def _batch(self, actor: Actor, seeds: Sequence[int], bar: tqdm) -> list[Episode]:
-        steps = {slot: [start] for slot, start in self.envs.reset(dict(enumerate(seeds))).items()}
+        starts = self._spread(dict(enumerate(seeds)), _reset, self.make_env)
+        steps = {slot: [start] for slot, start in starts.items()}
         taken: dict[int, list[np.ndarray]] = {slot: [] for slot in steps}
         slots = sorted(steps)
         while slots:
             running = _running(self.spec, slots, [steps[slot] for slot in slots])
             actions = dict(zip(slots, actor(running), strict=True))
-            for slot, step in self.envs.step(actions).items():
+            for slot, step in self._spread(actions, _step).items():
                 if not self.keep_pictures:
                     steps[slot][-1].info.pop("pictures", None)
                 steps[slot].append(step)

@@ -15,7 +15,7 @@ from dtkit.policy import Policy
 from dtkit.run.folder import RECORD, load_policy
 from dtkit.study.parallel import train_each
 from dtkit.support.errors import DtkitError, check_choice
-from dtkit.support.files import PathLike, cache_folder, digest, write_text
+from dtkit.support.files import PathLike, anchored, cache_folder, digest, write_text
 from dtkit.support.naming import imported
 from dtkit.training import train
 
@@ -46,13 +46,6 @@ def _note(run: PathLike | None) -> Path:
     if run is None and (report := os.environ.get("DTKIT_REPORT")):
         return Path(report) / "experiment.json"
     return cache_folder() / "experiments" / f"{digest(str(Path(run or '.').expanduser().resolve()))}.json"
-
-
-def _absolute(source: Any) -> Any:
-    """A path, so that it holds from any folder. A name stays as it is."""
-    if isinstance(source, list | tuple):
-        return list(map(_absolute, source))
-    return os.path.abspath(source) if os.path.exists(source) else str(source)
 
 
 @dataclass(frozen=True)
@@ -90,7 +83,7 @@ class Experiment:
 
     def hand_over(self, policy: Policy) -> None:
         """Make this run the one that later notebooks follow."""
-        settings = self.settings | {"dataset": _absolute(self.dataset), "run": str(policy.run.absolute())}
+        settings = self.settings | {"dataset": anchored(self.dataset), "run": str(policy.run.absolute())}
         if callable(self.task):  # another kernel can find it only if it is in a module
             is_importable = self.task.__module__ != "__main__" and hasattr(self.task, "__qualname__")
             settings["task"] = f"{self.task.__module__}:{self.task.__qualname__}" if is_importable else None
@@ -140,11 +133,8 @@ class Experiment:
     @property
     def practising(self) -> dict[str, Any]:
         """Options of `improve`."""
-        return {
-            "episodes": self.size.episodes,
-            "horizon": self.size.horizon,
-            "updates": 1 if self.is_smoke_run else None,
-        }
+        updates = 1 if self.is_smoke_run else None
+        return {"episodes": self.size.episodes, "horizon": self.size.horizon, "updates": updates}
 
     # What they stand for
 

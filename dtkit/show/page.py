@@ -127,7 +127,7 @@ class Entry:
 def render_index(entries: Sequence[Entry]) -> str:
     def tables(key: str) -> dict[str, pd.DataFrame]:
         found = {entry.name: _first(entry.headlines, key) for entry in entries}
-        return {name: pd.DataFrame(dict(columns), dtype=float) for name, columns in found.items() if columns}
+        return {name: pd.DataFrame(rows, dtype=float) for name, rows in found.items() if rows}
 
     drawn = {}
     if sweeps := tables("sweep"):

@@ -46,9 +46,8 @@ def _in_plain_words(data: Dataset, result: Result) -> str:
     elif result.has_success:
         outcome = f"succeeded {round(trials * result.success_rate)} times"
     else:
-        outcome = (
-            f"earned {result.mean_return:.4g} points on average, where the recordings average {data.returns.mean():.4g}"
-        )
+        recorded = data.returns.mean()
+        outcome = f"earned {result.mean_return:.4g} points on average, where the recordings average {recorded:.4g}"
     return (
         f"A simulated robot was taught to {data.spec.task.activity} from {len(data):,} recorded attempts. "
         f"In {trials} new trials, it {outcome}."
@@ -63,11 +62,6 @@ def published(result: Result, data: Dataset) -> list[str]:
     if poster := getattr(data.spec.task, "poster_return", None):
         sentences.append(f"The poster reports {poster}, on data that it does not name.")
     return sentences
-
-
-def _columns(table: pd.DataFrame) -> dict[str, list[Any]]:
-    stored = json.loads(table.to_json(orient="split"))  # NaN is not JSON
-    return {name: [row[place] for row in stored["data"]] for place, name in enumerate(stored["columns"])}
 
 
 def findings(
@@ -102,8 +96,8 @@ def findings(
         scores = {"Score": result.score_text, "Success": result.success_text, "Mean return": result.return_text}
         record["scores"] = {"Episodes": len(result.returns)} | {name: text for name, text in scores.items() if text}
     if policy is not None:
-        record["log"] = _columns(policy.metrics[["step", "loss"]])
+        record["log"] = json.loads(policy.metrics[["step", "loss"]].to_json(orient="records"))  # NaN is not JSON
     if sweep is not None:
-        record["sweep"] = _columns(sweep)
+        record["sweep"] = json.loads(sweep.to_json(orient="records"))
     shown = markup.part("findings", sentences=record["findings"], smoke=record.get("smoke"))
     display(markup.styled(shown), metadata={"dtkit": record})

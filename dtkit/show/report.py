@@ -18,7 +18,7 @@ from nbformat import NotebookNode
 from dtkit.show import page
 from dtkit.show.executing import execute
 from dtkit.support.errors import DtkitError, check_choice
-from dtkit.support.files import shipped, write_text
+from dtkit.support.files import anchored, shipped, write_text
 from dtkit.support.yaml_files import read_yaml
 
 SHIPPED = shipped("notebooks")
@@ -93,20 +93,13 @@ def settle(notebooks: Sequence[Path], given: dict[str, Any]) -> dict[str, Any]:
     return defaults | given
 
 
-def _from_anywhere(name: str, value: Any) -> Any:
-    """dtkit's parameters that are paths are typed in the shell's folder, and a notebook runs in its own."""
-    if isinstance(value, list):
-        return [_from_anywhere(name, each) for each in value]
-    if isinstance(value, str) and (name == "run" or (name in ("dataset", "study") and os.path.exists(value))):
-        return os.path.abspath(os.path.expanduser(value))
-    return value
-
-
 def _execute(path: Path, given: dict[str, Any], scratch: Path) -> NotebookNode:
     parameters = {name: given[name] for name in declared(path) if name in given}
     folder = Path.cwd() if path.parent.resolve() == SHIPPED.resolve() else path.parent.absolute()
-    if folder != Path.cwd():
-        parameters = {name: _from_anywhere(name, value) for name, value in parameters.items()}
+    if folder != Path.cwd():  # dtkit's paths are typed in the shell's folder
+        parameters |= {name: anchored(parameters[name]) for name in ("dataset", "study") if name in parameters}
+        if isinstance(run := parameters.get("run"), str):  # it need not exist yet
+            parameters["run"] = os.path.abspath(os.path.expanduser(run))
     return execute(_read(path), path.name, parameters, folder, scratch)
 
 

@@ -31,9 +31,8 @@ def slider(
     if data is not None and not (isinstance(data, Dataset) and data.task == policy.task and len(data)):
         raise DtkitError(f"slider() takes a dataset of {policy.task} to show beside the policy, not {data!r}.")
     shown = None if data is None else with_reward(data, policy.rule)
-    if (
-        shown is not None and shown.spec.task == policy.spec.task
-    ):  # the policy's may hold a user's function that the data's lacks
+    if shown is not None and shown.spec.task == policy.spec.task:
+        # The policy's may hold a user's function that the data's lacks.
         shown = Dataset(shown, replace(shown.spec, task=policy.spec.task), policy.rule)
     frozen = policy.copy("cpu")  # training may go on meanwhile
     reached = np.append(policy.returns, policy.default_target)  # after practice it may lie beyond the data
@@ -47,6 +46,9 @@ def slider(
         make = cards.rollout if job.kind == "clip" else cards.spread
         return partial(make, frozen, job.value, job.seed, horizon, max(track.digits, 0))
 
+    caption = f"Bars: the returns of the data's {len(policy.returns):,} episodes"
+    if len(track.values) > 2:
+        caption += ". The scale is stretched where they succeed"
     made_from = [behaviour_digest(policy, with_video=True), horizon, shown and shown.fingerprint]
     return Scrubber(
         track,
@@ -57,8 +59,7 @@ def slider(
         seed=seed,
         folder=policy.run / "slider" / digest(made_from),
         label="Target return",
-        caption=f"Bars: the returns of the data's {len(policy.returns):,} episodes"
-        + ". The scale is stretched where they succeed" * (len(track.values) > 2),
+        caption=caption,
         histogram=track.histogram(policy.returns),
     )
 

@@ -100,10 +100,16 @@ def _over_training(curves: pd.DataFrame, column: str) -> figures.Figure:
     for method, rows in curves.dropna(subset=column).groupby("method", sort=False):
         points = across_seeds(rows, ["step"], (column,))
         spread = figures.error_bars(points, column, scale) if points.seeds.max() > 1 else None
-        figure.add_scatter(
-            x=points.index, y=scale * points[column], error_y=spread, **figures.series(method, shades[method])
-        )
+        looks = figures.series(method, shades[method])
+        figure.add_scatter(x=points.index, y=scale * points[column], error_y=spread, **looks)
     return figure
+
+
+def _rows_of(view: dict[str, Any], reward: str, table: pd.DataFrame) -> pd.DataFrame:
+    """In the order of the view's methods."""
+    order = {method: place for place, method in enumerate(view["methods"])}
+    rows = table[(table.dataset == view["dataset"]) & (table.reward == reward) & table.method.isin(order)]
+    return rows.sort_values("method", key=lambda methods: methods.map(order), kind="stable")
 
 
 def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
@@ -170,14 +176,8 @@ def study(source: PathLike, *, official: bool = False, device: str | None = None
         for dataset, rows in results.groupby("dataset", sort=False)
     }
     for title, view in views.items():
-        order = {method: place for place, method in enumerate(view["methods"])}
         for reward in results.reward.unique():
-            chosen = {
-                name: table[
-                    (table.dataset == view["dataset"]) & (table.reward == reward) & table.method.isin(order)
-                ].sort_values("method", key=lambda methods: methods.map(order), kind="stable")
-                for name, table in tables.items()
-            }
+            chosen = {name: _rows_of(view, reward, table) for name, table in tables.items()}
             if len(chosen["results"]):
                 heading = dict.fromkeys([title, view["dataset"], *[f"{reward} reward"] * (reward != "auto")])
                 display(HTML(Markup("<h4>{}</h4>").format(" · ".join(map(str, heading)))))

@@ -1,1 +1,1 @@
-"""Simulation that knows no task: the compiled controller, robosuite, vectors of environments, rendering."""
+"""Simulation that knows no task: the compiled controller, robosuite, rendering."""

@@ -18,11 +18,13 @@ from dtkit.support.errors import NoVideo, check_choice
 
 MAX_SIZE = 1024
 
+Stage = tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]
+
 _thread = ThreadPoolExecutor(1, thread_name_prefix="dtkit-render")
 
 
 class Scenery(Protocol):
-    def visible_model(self) -> mujoco.MjModel: ...
+    def visible_model(self, is_sketch: bool) -> mujoco.MjModel: ...
 
     def __hash__(self) -> int: ...
 
@@ -51,9 +53,9 @@ def _open_gl() -> Any:
 
 
 @lru_cache(maxsize=4)
-def _stage(scenery: Scenery) -> tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]:
+def _stage(scenery: Scenery, is_sketch: bool) -> Stage:
     _open_gl()
-    model = scenery.visible_model()
+    model = scenery.visible_model(is_sketch)
     # Software OpenGL spends most of its time on these.
     model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
     model.vis.global_.offwidth = model.vis.global_.offheight = MAX_SIZE
@@ -83,20 +85,20 @@ def render(
     size: int,
     prepare: Callable[[mujoco.MjModel], None] | None = None,
     *,
-    hulls: bool = False,
+    is_sketch: bool = False,
 ) -> Frames:
     """A state is a row of time, qpos and qvel. The model is kept for each `scenery`, and `prepare` may edit it.
 
-    `hulls` draws each mesh that collides as its convex hull.
+    A sketch is for a policy's cameras. It draws each mesh that collides as its convex hull.
     """
 
     def draw() -> Frames:
-        model, data, scene, context = _stage(scenery)
+        model, data, scene, context = _stage(scenery, is_sketch)
         if prepare:
             prepare(model)
         view, options = _view(model, usual, chosen), mujoco.MjvOption()
         options.sitegroup[:] = 0
-        options.flags[mujoco.mjtVisFlag.mjVIS_CONVEXHULL] = hulls
+        options.flags[mujoco.mjtVisFlag.mjVIS_CONVEXHULL] = is_sketch
         frames = np.empty((len(states), size, size, 3), np.uint8)
         viewport = mujoco.MjrRect(0, 0, size, size)
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)

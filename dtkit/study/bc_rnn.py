@@ -115,7 +115,6 @@ def evaluate(
 
         return act
 
-    rolled = dataset.Dataset(
-        roll_out(data.spec, actor_for, seeds, horizon=horizon or horizon_of(data), **options), data.spec
-    )
+    recorded = roll_out(data.spec, actor_for, seeds, horizon=horizon or horizon_of(data), **options)
+    rolled = dataset.Dataset(recorded, data.spec)
     return Result(math.nan, dataset.relabel(rolled, data.rule or Dense()), data.has_success)

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from dtkit.data.dataset import with_reward
 from dtkit.loading import load
 from dtkit.study.plans import Cell, Comparison, Study
 from dtkit.support.errors import DtkitError
-from dtkit.support.intervals import difference_interval, mean_interval
+from dtkit.support.intervals import mean_interval
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 
@@ -44,7 +45,7 @@ def _of_data(comparison: Comparison, cell: Cell) -> Row:
     )
     if min(len(more), len(less)) < 2:
         return {}
-    low, high = difference_interval(more, less)
+    low, high = stats.ttest_ind(more, less, equal_var=False).confidence_interval()  # Welch's
     return {"of_more": more.mean(), "of_less": less.mean(), "low": low, "high": high}
 
 

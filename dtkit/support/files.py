@@ -7,6 +7,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import filelock
 import platformdirs
@@ -27,6 +28,13 @@ def shipped(name: str) -> Path:
     """A folder that a wheel holds inside the package, and a checkout beside it."""
     inside = Path(__file__).parents[1] / name
     return inside if inside.is_dir() else inside.parents[1] / name
+
+
+def anchored(source: Any) -> Any:
+    """A path that exists, or a list of them, so that it holds from any folder. A name stays as it is."""
+    if isinstance(source, list | tuple):
+        return list(map(anchored, source))
+    return os.path.abspath(source) if isinstance(source, str | os.PathLike) and os.path.exists(source) else source
 
 
 def digest(value: object) -> str:

@@ -21,12 +21,6 @@ def rate_interval(successes: int, episodes: int) -> Interval:
     return float(low), float(high)
 
 
-def difference_interval(first: ArrayLike, second: ArrayLike) -> Interval:
-    """Welch's, for the means of two independent samples."""
-    low, high = stats.ttest_ind(first, second, equal_var=False).confidence_interval()
-    return float(low), float(high)
-
-
 def mean_interval(values: ArrayLike) -> Interval:
     """Student's. One value has none."""
     values = np.asarray(values, dtype=float)

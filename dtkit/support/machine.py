@@ -6,6 +6,7 @@ from importlib.metadata import version
 import loky
 
 import dtkit
+from dtkit.support.devices import choose_device, device_name
 
 
 def versions() -> dict[str, str]:
@@ -15,8 +16,6 @@ def versions() -> dict[str, str]:
 
 
 def describe_machine(device: str | None = None) -> str:
-    from dtkit.support.devices import choose_device, device_name  # torch takes a second to import
-
     chosen = choose_device(device)
     gpu = "no GPU" if chosen.type == "cpu" else device_name(chosen)
     return f"{loky.cpu_count()} {platform.machine()} cores, {gpu}"

@@ -165,7 +165,7 @@ class Gym(Task):
         check_action_space(env.action_space, self.name)
         return GymEnv(_with_horizon(env, horizon), self.has_cameras)
 
-    def visible_model(self) -> "mujoco.MjModel":
+    def visible_model(self, is_sketch: bool) -> "mujoco.MjModel":
         import mujoco
 
         model = GymEnv(self.original()).core.model

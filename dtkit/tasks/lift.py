@@ -79,6 +79,6 @@ class Lift(PandaTask):
         return scene
 
     def model_file(self, scene: Scene) -> str:
-        xml = super().model_file(scene)
+        xml = super().model_file(())
         size = " ".join(map(str, scene))
         return re.sub(r'size="[^"]*"(?=[^<>]*name="cube_g0)', f'size="{size}"', xml) if scene else xml

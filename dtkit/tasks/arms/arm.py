@@ -5,7 +5,7 @@ import re
 import threading
 from dataclasses import dataclass
 from functools import cache, cached_property, partial
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import mujoco
 import numpy as np
@@ -19,7 +19,6 @@ from dtkit.sim import suite
 from dtkit.sim.env import StateEnv
 from dtkit.sim.rendering import Camera, render
 from dtkit.support.errors import DtkitError
-from dtkit.tasks.arms import scenes
 from dtkit.tasks.arms.env_args import DEFAULT_CONTROLLER
 from dtkit.tasks.arms.stock import StockEnv, named_observation
 from dtkit.tasks.task import Engine, Scoring, Sensor, Task, Video, View
@@ -47,13 +46,8 @@ def _joints(columns: np.ndarray, function: Any, states: Rows, scene: Scene) -> R
     return function(states[:, columns])
 
 
-class Sketch(NamedTuple):
-    """A task's scene as a policy's cameras see it."""
-
-    task: "Arm"
-
-    def visible_model(self) -> mujoco.MjModel:
-        return self.task.visible_model(SKETCHED)
+def _body_tag(name: str) -> str:
+    return rf'<body [^<>]{{0,999}}?name="{re.escape(name)}"[^<>]*?(?=/?>)'
 
 
 @dataclass(frozen=True)
@@ -134,23 +128,39 @@ class Arm(Task):
     # A scene is what differs between episodes but is not in their states. Most tasks have none.
 
     @property
+    @cache  # noqa: B019  (by equality, so that the copies which a worker receives share it)
     def placed(self) -> dict[str, int]:
-        """The bodies whose poses are the scene, by name."""
-        return _placed(self)
+        """The bodies that two resets place differently, such as Door's frame. Their poses are the scene."""
+        with LOCK:
+            env = reference(self)
+            first, second = (_reset_poses(env, np.random.default_rng(seed)) for seed in range(2))
+        moved = np.flatnonzero((first != second).any(1)).tolist()
+        return {env.sim.model._model.body(body).name: body for body in moved}
 
     def sample_start(self, rng: np.random.Generator, env: Any) -> tuple[Vector, Scene]:
         """A state row and a scene. It may reset stock robosuite's `env`."""
-        suite.reseed(env, rng)
-        env.reset()
-        return env.sim.get_state().flatten(), scenes.scene_of(env.sim.model._model, list(self.placed.values()))
+        poses = _reset_poses(env, rng)
+        row = env.sim.get_state().flatten()
+        return row, tuple(poses[list(self.placed.values())].ravel().tolist())
 
     def set_scene(self, model: mujoco.MjModel, scene: Scene) -> None:
         """Call `mj_setConst` before stepping."""
         if scene:
-            scenes.place(model, list(self.placed.values()), scene)
+            bodies = list(self.placed.values())
+            poses = np.reshape(scene, (len(bodies), 7))
+            model.body_pos[bodies], model.body_quat[bodies] = poses[:, :3], poses[:, 3:]
 
     def read_scene(self, model_file: str, where: str) -> Scene:
-        return scenes.read_poses(model_file, list(self.placed), where)
+        """`model_file` is searched as text."""
+        scene: list[float] = []
+        for name in self.placed:
+            tag = re.search(_body_tag(name), model_file)
+            if not tag:
+                raise DtkitError(f"{where}: its `model_file` does not say where {name} was, nor can a state. Add it.")
+            for attribute, default in (("pos", "0 0 0"), ("quat", "1 0 0 0")):
+                given = re.search(rf' {attribute}="([^"]*)"', tag[0])
+                scene += map(float, (given[1] if given else default).split())
+        return tuple(scene)
 
     # Files
 
@@ -172,13 +182,12 @@ class Arm(Task):
     def could_start(self, state: np.ndarray) -> bool:
         return True
 
-    def from_any_release(self, observations: Rows) -> Rows | None:
-        """Stored observations in today's layout, or None if theirs cannot be told."""
-        return None
-
     def model_file(self, scene: Scene) -> str:
         xml = _model_file(self)
-        return scenes.write_poses(xml, list(self.placed), scene) if self.placed else xml
+        for name, pose in zip(self.placed, np.reshape(scene, (-1, 7)).astype(str), strict=False):
+            tag = f'<body name="{name}" pos="{" ".join(pose[:3])}" quat="{" ".join(pose[3:])}"'
+            xml = re.sub(_body_tag(name), tag, xml, count=1)
+        return xml
 
     # Video
 
@@ -186,13 +195,13 @@ class Arm(Task):
     def video(self) -> Video:
         return super().video._replace(render=self.render, clip_frames=50)
 
-    def visible_model(self, simplified: str = STILL) -> mujoco.MjModel:
+    def visible_model(self, is_sketch: bool) -> mujoco.MjModel:
         with LOCK:
             model = copy.copy(reference(self).sim.model._model)
         for geom in map(model.geom, range(model.ngeom)):
             body = model.body(geom.bodyid[0]).name
             shown = geom.group[0] != 0  # robosuite's group 0 only collides
-            if re.match(simplified, body):
+            if re.match(SKETCHED if is_sketch else STILL, body):
                 shown = not shown
                 geom.matid = -1
                 geom.rgba = (0.2, 0.2, 0.2, 1) if re.search("mount|finger", body) else (0.85, 0.85, 0.85, 1)
@@ -204,7 +213,7 @@ class Arm(Task):
 
     def photograph(self, camera: str, states: Rows, scene: Scene) -> Frames:
         prepare = partial(self.set_scene, scene=scene)
-        return render(Sketch(self), states, self.camera, camera, SIZE, prepare, hulls=True)
+        return render(self, states, self.camera, camera, SIZE, prepare, is_sketch=True)
 
 
 @cache
@@ -215,11 +224,11 @@ def reference(task: Arm) -> Any:
     return env
 
 
-@cache
-def _placed(task: Arm) -> dict[str, int]:
-    with LOCK:
-        env = reference(task)
-        return {env.sim.model._model.body(body).name: body for body in scenes.placed_bodies(env)}
+def _reset_poses(env: Any, rng: np.random.Generator) -> Float[np.ndarray, "body 7"]:
+    suite.reseed(env, rng)
+    env.reset()
+    model = env.sim.model._model
+    return np.hstack([model.body_pos, model.body_quat])
 
 
 @cache
