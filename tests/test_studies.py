@@ -167,8 +167,8 @@ def test_a_study_keeps_what_the_one_that_it_extends_extends(path):
 
 
 def test_a_dataset_that_cannot_be_downloaded_fails_its_own_cells(path, empty_cache, monkeypatch):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)  # first, since its import reads the variable
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     path.write_text(STUDY.replace("[lift-mixed]", "[robomimic/square-ph, lift-mixed]").replace("[0, 1]", "0"))
     assert main(["study", str(path), "--out", str(path.parent / "out"), "--device", "cpu", "--jobs", "1"]) == 1
     offline, generated = read_tables(path.parent / "out")[1]["results"].error
