@@ -130,10 +130,10 @@ class Policy:
 
     @property
     def target_range(self) -> tuple[float, float]:
-        """From the 10th to the 95th percentile of the successes' returns, or of all."""
+        """From the 10th to the 95th percentile of the successes' returns, or of all, and on to those without pauses."""
         returns = self.returns[self.successes] if self.successes.sum() > 1 else self.returns
         low, high = np.percentile(returns, [10, 95])
-        return low, high
+        return low, max(high, self.default_target) if self.model.inputs.has_pauses else high
 
     def targets(self, count: int) -> list[float]:
         """A sweep's, evenly spaced."""
@@ -143,6 +143,8 @@ class Policy:
     def covers(self, target: float) -> bool:
         """False beyond the data's returns, and in a gap between them."""
         low, high = self.returns.min(), self.returns.max()
+        if high <= target <= self.target_range[1]:
+            return True
         return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
 
     def choose_target(self, target: float | None) -> float:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from dtkit.method.config import Config
 from dtkit.method.inputs import States, Steps, real_steps, windows_at
+from dtkit.method.pauses import Shortened
 from dtkit.method.problem import Problem
 from dtkit.records.episodes import Episode, Rows
 from dtkit.records.pictures import read_frames
@@ -35,6 +36,13 @@ class Batch(NamedTuple):
     next_window: Steps | None = None
     terminated: Bool[Tensor, "batch context"] | None = None
     truncated: Bool[Tensor, "batch context"] | None = None
+
+
+def _steps_ahead(episode: Episode) -> Int[np.ndarray, " step"]:
+    """How far a chunk may look. What follows a wait depends on when that ends, so a chunk waits on."""
+    steps = np.arange(len(episode))
+    stops = np.append(steps[episode.ends_a_wait] if isinstance(episode, Shortened) else steps[:0], steps[-1])
+    return stops[np.searchsorted(stops, steps)] - steps
 
 
 class Buffer:
@@ -67,6 +75,7 @@ class Buffer:
         )
         self.rewards = joined([episode.rewards for episode in episodes])
         self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
+        self.steps_ahead = joined([_steps_ahead(episode) for episode in episodes], torch.long)
         self.episode = joined([np.repeat(np.arange(len(episodes)), lengths)], torch.long)
         self.finals = joined([told(episode.last_seen[None], episode) for episode in episodes])
         self.terminated = joined([[episode.terminated for episode in episodes]], torch.bool)
@@ -91,7 +100,7 @@ class Buffer:
         """As it was recorded."""
         window, places = windows_at(self.steps, ends, context, history)
         ahead, last = torch.arange(chunk, device=self.device), self.steps_after[places][..., None]
-        actions = self.actions[places[..., None] + ahead.minimum(last)]
+        actions = self.actions[places[..., None] + ahead.minimum(self.steps_ahead[places][..., None])]
         mask = real_steps(window)[..., None] & (ahead <= last)
         return Batch(window, actions, mask, torch.ones(len(ends), 1, device=self.device), places)
 
@@ -142,8 +151,8 @@ def warped(batch: Batch, buffer: Buffer, speed: Float[Tensor, "batch 1"]) -> Bat
     """The same path at another speed. Rates grow with it, targets are interpolated, and switches are neither."""
     places = batch.places[..., None]
     ahead = speed[..., None] * torch.arange(batch.mask.shape[-1], device=buffer.device)
-    last = buffer.steps_after[places]
-    before, after = (buffer.actions[places + step.long().minimum(last)] for step in (ahead.floor(), ahead.ceil()))
+    last, stop = buffer.steps_after[places], buffer.steps_ahead[places]
+    before, after = (buffer.actions[places + step.long().minimum(stop)] for step in (ahead.floor(), ahead.ceil()))
     share = ahead.frac()[..., None]
     actions = before.lerp(after, torch.where(buffer.is_switch, share.round(), share))
     actions = torch.where(buffer.is_rate, actions * speed[..., None, None], actions).clamp(*buffer.limits)

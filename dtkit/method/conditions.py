@@ -49,6 +49,10 @@ class Condition(nn.Module):
     def steer(self, window: Steps, states: States, transformer: Callable[[Values], Hidden]) -> Hidden:
         return transformer(self(window, states))
 
+    def speed(self, window: Steps, states: States) -> PerStep:
+        """Below 1 where the target leaves more time than the task needs."""
+        return torch.ones_like(window.return_to_go)
+
 
 class ReturnToGo(Condition):
     """R, standardised, as the published Decision Transformers have it."""
@@ -128,6 +132,7 @@ class Advantage(Pace):
 
     LEVELS: tuple[float, ...] = (0.03, 0.5, 0.85)
     GAIN = 1.5  # in a rollout, so that a lag is made up before the end
+    SLOWEST = 0.25  # of the speed without pauses
     SCALE = 2.5  # to a deviation of about 1
 
     def __init__(self, problem: Problem, features: int, width: int) -> None:
@@ -151,6 +156,10 @@ class Advantage(Pace):
         held = (median + self.GAIN * (self.pace(window) - median)).clamp(low, high)
         is_lost = self.shortfall(window) < 0  # once the target cannot be met, haste only costs precision
         return self.relative(window, torch.where(is_lost, median, held), quantiles)
+
+    def speed(self, window: Steps, states: States) -> PerStep:
+        usual = self.pace_scale.invert(self.quantiles(states)[..., 1])
+        return (self._raw_pace(window, 1.0) - usual).exp().clamp(self.SLOWEST, 1)
 
 
 CONDITIONS: dict[str, type[Condition]] = {"return": ReturnToGo, "pace": Pace, "advantage": Advantage}

@@ -24,6 +24,7 @@ class Config:
     episodes: Literal["all", "best"] = "all"  # the best are the successes or, without a goal, the top tenth
     emphasis: Number = Field(default=_OPEN, ge=0, le=1)  # the share of samples kept for the best episodes
     prefer_smooth: bool = _OPEN  # that share passes over episodes whose actions shake
+    drop_pauses: bool = _OPEN  # leave out idle steps, and put them back evenly for a low target
     holdout: Number = Field(default=0.05, ge=0, le=0.5)  # the share of episodes kept for the held-out loss
 
     # Augmentation
@@ -39,6 +40,7 @@ class Config:
     use_rotations: bool = True  # declared quaternions as products of their parts, and planar poses as frames
     use_ranks: bool = _OPEN  # each input's rank in the data, beside its value
     use_offsets: bool = True  # declared targets are predicted as offsets from where the robot is
+    use_sums: bool = _OPEN  # actions that rest in a pause are predicted as their running sum
     encoder: Literal["small", "resnet18", "dinov2-small"] = "small"  # of pictures. The last two are pretrained.
     freeze_encoder: bool = True  # if it is pretrained
     condition: str = _OPEN  # how the return to go enters: one of `conditions.CONDITIONS`
@@ -58,6 +60,7 @@ class Config:
     chunk: Whole = Field(default=_OPEN, ge=1, le=1000)  # actions predicted at once
     execute: Whole = Field(default=_OPEN, ge=1, le=1000)  # how many of them are taken
     temperature: Number = Field(default=_OPEN, ge=0)  # 0 takes the likeliest action, and 1 samples
+    patience: Whole = Field(default=_OPEN, ge=0)  # steps, after which a rollout tries other actions. 0 is for ever.
 
     # AdamW
     batch: Whole = Field(default=_OPEN, ge=1)
@@ -111,6 +114,9 @@ _PLAIN = {
     "use_rotations": False,
     "use_ranks": False,
     "use_offsets": False,
+    "drop_pauses": False,
+    "use_sums": False,
+    "patience": 0,
     "condition": "return",
     "target_percentile": 95,
     "chunk": 1,

@@ -118,6 +118,8 @@ class Inputs(nn.Module):
     low: Float[Tensor, " action"]
     high: Float[Tensor, " action"]
     landmark: Float[Tensor, " 2"]  # where the object of a planar task usually ends
+    rest: Float[Tensor, " action"]  # in a pause, for the columns that are not held
+    is_held: Bool[Tensor, " action"]
 
     def __init__(self, config: Config, problem: Problem, keypoints: int = 0) -> None:
         super().__init__()
@@ -127,6 +129,8 @@ class Inputs(nn.Module):
         self.planar = problem.planar if config.use_rotations else None
         self.quaternions = problem.quaternions if config.use_rotations and not self.planar else ()
         self.tracked = problem.tracked if config.use_offsets and not self.planar else ()
+        self.has_pauses = config.drop_pauses and bool(problem.rest)
+        self.has_sums = config.use_sums and any(value is not None for value in problem.rest)
         size = self.numbers + 6 * len(self.quaternions) + bool(self.planar)
         self.observation = Standardise(size)
         self.ranks = Ranks(size) if config.use_ranks and size else None
@@ -136,6 +140,8 @@ class Inputs(nn.Module):
         self.register_buffer("reach", torch.tensor(torch.inf))
         self.register_buffer("low", torch.zeros(problem.actions))
         self.register_buffer("high", torch.ones(problem.actions))
+        self.register_buffer("rest", torch.tensor([value or 0.0 for value in problem.rest]), persistent=False)
+        self.register_buffer("is_held", torch.tensor([value is None for value in problem.rest]), persistent=False)
         if self.planar:
             self.register_buffer("landmark", torch.zeros(2))
 
@@ -147,8 +153,8 @@ class Inputs(nn.Module):
             self.observation.fit(self._geometric(observations))
         if self.ranks:
             self.ranks.fit(self.observation(self._geometric(observations)))
-        if self.planar or self.tracked:
-            self.action.fit_range(self._relative(chunks, observations).flatten(0, 1))
+        if self.planar or self.tracked or self.has_sums:
+            self.action.fit_range(self._path(chunks, observations).flatten(0, 1))
         self.low, self.high = chunks.flatten(0, 1).aminmax(dim=0)
 
     def cover(self, observations: Observations, actions: Float[Tensor, "step action"]) -> None:
@@ -156,7 +162,7 @@ class Inputs(nn.Module):
         if self.numbers:
             self.reach.copy_(10 + self.observation(self._geometric(observations)).abs().max())
         self.low, self.high = torch.cat([actions, self.low[None], self.high[None]]).aminmax(dim=0)
-        if not (self.planar or self.tracked or self.discrete):
+        if not (self.planar or self.tracked or self.has_sums or self.discrete):
             self.action.fit_range(torch.stack([self.low, self.high]))
 
     # Observations
@@ -200,14 +206,22 @@ class Inputs(nn.Module):
             return _turned(actions - position[..., None, :], -angle[..., None])
         return actions - self._origin(observation) if self.tracked else actions
 
+    def _path(self, actions: Chunks, observation: Observations) -> Chunks:
+        """A running sum says where a chunk leads, so that the errors of its steps do not add up."""
+        relative = self._relative(actions, observation)
+        return torch.where(self.is_held, relative, (relative - self.rest).cumsum(-2)) if self.has_sums else relative
+
     def encode(self, actions: Chunks, observation: Observations) -> Chunks:
         """To about -1 to 1."""
-        return self.action(self._relative(actions, observation))
+        return self.action(self._path(actions, observation))
 
     def decode(self, actions: Chunks, observation: Observations) -> Chunks:
         if self.discrete:  # they are scores, of which the largest wins
             return actions
         actions = self.action.invert(actions)
+        if self.has_sums:
+            before = torch.cat([0 * actions[..., :1, :], actions[..., :-1, :]], -2)
+            actions = torch.where(self.is_held, actions, actions - before + self.rest)
         if self.tracked:
             actions = actions + self._origin(observation)
         if self.planar:
@@ -215,8 +229,16 @@ class Inputs(nn.Module):
             actions = _turned(actions, angle[..., None]) + position[..., None, :]
         return actions.clamp(self.low, self.high)
 
+    def with_pauses(self, chunks: Chunks, speed: Float[Tensor, " batch"]) -> Chunks:
+        """The same actions at a speed below 1, with idle steps spread evenly among them."""
+        progress = speed[:, None] * torch.arange(-1, chunks.shape[1], device=chunks.device)
+        places = progress.floor().long()[..., None]
+        slowed = chunks.gather(1, places[:, 1:].expand(-1, -1, chunks.shape[2]))
+        return torch.where(self.is_held | (places[:, 1:] > places[:, :-1]), slowed, self.rest)
+
     def previous(self, steps: Steps) -> Float[Tensor, "*steps action"]:
-        if not self.use_action:
+        if not (self.use_action or self.has_pauses):
             return torch.zeros_like(steps.previous)
-        scaled = self.encode(steps.previous[..., None, :], steps.observation)[..., 0, :]
-        return scaled * (steps.time > 0)[..., None]
+        scaled = self.encode(steps.previous[..., None, :], steps.observation)[..., 0, :] * (steps.time > 0)[..., None]
+        # Without pauses, a command that is held has had no time to show in the observation.
+        return scaled if self.use_action else scaled * self.is_held

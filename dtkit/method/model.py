@@ -5,6 +5,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
@@ -20,6 +21,7 @@ from dtkit.method.problem import Problem
 from dtkit.method.vision import Encoder
 from dtkit.records.episodes import Episode
 
+RETRIES = 31
 SAMPLES = 4096  # steps, for the statistics that follow the sampling
 
 Vectors = Float[Tensor, "batch context size"]
@@ -115,6 +117,8 @@ class Block(nn.Module):
 
 
 class DecisionTransformer(nn.Module):
+    retries: Float[Tensor, "retry noise"]
+
     def __init__(
         self,
         config: Config,
@@ -138,6 +142,9 @@ class DecisionTransformer(nn.Module):
         self.head: Any = parts.get("head") or build_head(config, problem)
         self.method: Any = parts.get("method")
         self.condition: Condition = kind(problem, self.inputs.size, config.width)
+        # Fixed draws, so that ONNX needs none as an input.
+        draws = np.random.default_rng(0).standard_normal((RETRIES, getattr(self.head, "noise_size", 0)), np.float32)
+        self.register_buffer("retries", torch.from_numpy(draws), persistent=False)
 
     @property
     def device(self) -> torch.device:
@@ -222,8 +229,20 @@ class DecisionTransformer(nn.Module):
         if hasattr(self.method, "before_acting"):
             window = self.method.before_acting(self, window)
         hidden = last_step(self.read(window), window)[:, 0]
+        if noise is None and self.config.patience and hasattr(self.head, "sample"):
+            # The likeliest action is the same in the same state, so a rollout that is overdue may be stuck.
+            time = window.time[:, -1]
+            noise = self.retries[time // self.config.execute % RETRIES] * (time >= self.config.patience)[:, None]
+            temperature = 1
         return hidden, self.head.act(hidden) if noise is None else self.head.sample(hidden, noise, temperature)
 
     def act(self, window: Steps, noise: Noise | None = None, temperature: float = 0) -> Chunks:
         _, chunks = self.predict(window, noise, temperature)
-        return self.inputs.decode(chunks, window.observation[:, -1])
+        return self.actions(chunks, window)
+
+    def actions(self, chunks: Chunks, window: Steps) -> Chunks:
+        """In the data's units, and at the pace that the target asks for."""
+        actions = self.inputs.decode(chunks, window.observation[:, -1])
+        if not self.inputs.has_pauses:
+            return actions
+        return self.inputs.with_pauses(actions, self.condition.speed(window, self.states(window))[:, -1])

@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from dtkit.method.pauses import Rest, rest_of
 from dtkit.records.columns import ACTION, Columns
 from dtkit.records.episodes import Episode
 from dtkit.support.errors import DtkitError
@@ -24,6 +25,7 @@ class Problem:
     ends_at_goal: bool  # as against going on for as long as it can, like a runner
     cameras: int = 0
     first_choice: int = 0
+    rest: Rest = ()  # the action in a pause, if the episodes often pause
     tasks: tuple[str, ...] = ()  # what the episodes were told to do, if they were told several things
 
     # From the declared columns
@@ -37,7 +39,7 @@ class Problem:
         """For fine-tuning: the weights know the first run's clock and inputs."""
         if not set(self.tasks) <= set(first.tasks):
             raise DtkitError(f"The first run was not told of the tasks {self.tasks}. Train on them all afresh.")
-        kept = ("horizon", "first_choice", "tasks", "quaternions", "planar", "tracked")
+        kept = ("horizon", "first_choice", "rest", "tasks", "quaternions", "planar", "tracked")
         return replace(self, **{name: getattr(first, name) for name in kept})
 
     def vectors(self, actions: Shaped[np.ndarray, "step ..."]) -> Float[np.ndarray, "step action"]:
@@ -92,5 +94,7 @@ def pose_problem(
         ends_at_goal = sooner_is_better(episodes)
     tasks = tuple(sorted({episode.task for episode in episodes}))
     tasks = tasks if len(tasks) > 1 else ()
+    # With cameras, a pause may be a wait for something that only the pictures show.
+    rest = rest_of(episodes) if ends_at_goal and not (discrete or cameras) else ()
     sizes = observations, actions, discrete, horizon
-    return Problem(*sizes, has_success, ends_at_goal, cameras, first_choice, tasks, **located)
+    return Problem(*sizes, has_success, ends_at_goal, cameras, first_choice, rest, tasks, **located)

@@ -129,4 +129,4 @@ class PractisedPolicy(Policy):
     def plan(self, window: Steps, targets: PerEpisode, noise: Noise | None, temperature: float) -> Chunks:
         chunks, inputs, strength = self.uncorrected(window, targets, noise, temperature)
         shifted = chunks + self.correction(inputs, strength)[:, None]
-        return self.model.inputs.decode(shifted, window.observation[:, -1])
+        return self.model.actions(shifted, window)

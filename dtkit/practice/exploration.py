@@ -73,7 +73,7 @@ class Explorer(Actor):
         for slot, row in zip(slots, torch.cat([inputs.cpu(), shifts], 1), strict=True):
             self.decisions[slot].append(row)
         shifted = chunks + self.policy.correction.deviation * shifts[:, None].to(chunks)
-        return self.model.inputs.decode(shifted, window.observation[:, -1])
+        return self.model.actions(shifted, window)
 
 
 def decisions_of(explorers: Sequence[Explorer], episodes: Sequence[Episode], horizon: int) -> Decisions:

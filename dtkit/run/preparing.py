@@ -1,5 +1,6 @@
 """From a dataset to what a run starts with: its problem, its config, its record and its buffers."""
 
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -12,10 +13,11 @@ from dtkit.method import recipe
 from dtkit.method.batches import Buffer
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
+from dtkit.method.pauses import without_pauses
 from dtkit.method.problem import Problem, locate, pose_problem
 from dtkit.method.sampling import split
 from dtkit.records.episodes import Episode
-from dtkit.records.rewards import Named, SuccessBonus, describe_rule, sample_rule
+from dtkit.records.rewards import Dense, Named, SuccessBonus, describe_rule, sample_rule
 from dtkit.run.identity import arguments_digest
 from dtkit.support.errors import DtkitError
 from dtkit.support.tensors import weights_hash
@@ -60,11 +62,16 @@ def identity_of(data: Dataset, config: Config, problem: Problem) -> dict[str, An
     return {"config": asdict(config), "data": data.fingerprint, "reward": describe_rule(data.rule), "problem": meaning}
 
 
+def _taught(episodes: Sequence[Episode], data: Dataset, config: Config, problem: Problem) -> Sequence[Episode]:
+    return without_pauses(episodes, data.rule or Dense()) if config.drop_pauses and problem.rest else episodes
+
+
 def record_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]:
     """What a policy needs besides its identity."""
     assert data.rule
     returns, successes = data.returns, np.array([episode.success for episode in data])
-    target, won = np.percentile(returns, config.target_percentile), returns[successes]
+    taught = np.array([episode.total for episode in _taught(data, data, config, problem)])
+    target, won = np.percentile(taught, config.target_percentile), taught[successes]
     if len(won) and not won.min() <= target <= won.max():  # it must ask for a success, however rare those are
         target = np.percentile(won, config.target_percentile)
     outcome = f", of which {len(won):,} succeed" * data.has_success
@@ -98,7 +105,8 @@ def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:
 
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
     """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
-    kept, held_out = split(with_films(data, model.to(device)), model.config, model.problem)
+    episodes = _taught(with_films(data, model.to(device)), data, model.config, model.problem)
+    kept, held_out = split(episodes, model.config, model.problem)
     training = Buffer(*kept, model.problem, device)
     model.fit_statistics(training, kept.episodes)
     return training, Buffer(*held_out, model.problem, device) if held_out.episodes else None
