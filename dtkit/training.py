@@ -83,7 +83,7 @@ def train(
     ends: dict[int, Path] = {}
     if (run / folder.RECORD).exists():
         record = folder.read_record(run)
-        ends = _ends(run, record)
+        problem, ends = folder.Checked.of(record, run).problem, _ends(run, record)
         if config.steps in ends or (record["config"]["steps"] in ends and config.steps > record["config"]["steps"]):
             made_from["config"] = made_from["config"] | {"steps": record["config"]["steps"]}
     folder.check_identity(run, made_from)

@@ -159,7 +159,7 @@ class Advantage(Pace):
 
     def speed(self, window: Steps, states: States) -> PerStep:
         usual = self.pace_scale.invert(self.quantiles(states)[..., 1])
-        return (self._raw_pace(window, 1.0) - usual).exp().clamp(self.SLOWEST, 1)
+        return (self._raw_pace(window, 1.0) - usual).exp().clamp(self.SLOWEST, 1.0)
 
 
 CONDITIONS: dict[str, type[Condition]] = {"return": ReturnToGo, "pace": Pace, "advantage": Advantage}

@@ -60,7 +60,6 @@ class Config:
     chunk: Whole = Field(default=_OPEN, ge=1, le=1000)  # actions predicted at once
     execute: Whole = Field(default=_OPEN, ge=1, le=1000)  # how many of them are taken
     temperature: Number = Field(default=_OPEN, ge=0)  # 0 takes the likeliest action, and 1 samples
-    patience: Whole = Field(default=_OPEN, ge=0)  # steps, after which a rollout tries other actions. 0 is for ever.
 
     # AdamW
     batch: Whole = Field(default=_OPEN, ge=1)
@@ -116,7 +115,6 @@ _PLAIN = {
     "use_offsets": False,
     "drop_pauses": False,
     "use_sums": False,
-    "patience": 0,
     "condition": "return",
     "target_percentile": 95,
     "chunk": 1,

@@ -131,6 +131,7 @@ class Inputs(nn.Module):
         self.tracked = problem.tracked if config.use_offsets and not self.planar else ()
         self.has_pauses = config.drop_pauses and bool(problem.rest)
         self.has_sums = config.use_sums and any(value is not None for value in problem.rest)
+        self.reads_previous = config.use_action or (self.has_pauses and None in problem.rest)
         size = self.numbers + 6 * len(self.quaternions) + bool(self.planar)
         self.observation = Standardise(size)
         self.ranks = Ranks(size) if config.use_ranks and size else None
@@ -237,7 +238,7 @@ class Inputs(nn.Module):
         return torch.where(self.is_held | (places[:, 1:] > places[:, :-1]), slowed, self.rest)
 
     def previous(self, steps: Steps) -> Float[Tensor, "*steps action"]:
-        if not (self.use_action or self.has_pauses):
+        if not self.reads_previous:
             return torch.zeros_like(steps.previous)
         scaled = self.encode(steps.previous[..., None, :], steps.observation)[..., 0, :] * (steps.time > 0)[..., None]
         # Without pauses, a command that is held has had no time to show in the observation.

@@ -14,14 +14,14 @@ from torch.nn import functional
 from dtkit.method.batches import Batch, Buffer, Places, augmented, noisy
 from dtkit.method.conditions import CONDITIONS, Condition, Values
 from dtkit.method.config import Config
-from dtkit.method.heads import Float32Linear, Hidden, Noise, build_head, two_layers
+from dtkit.method.heads import Float32Linear, Flow, Hidden, Noise, build_head, two_layers
 from dtkit.method.inputs import Chunks, Inputs, Standardise, States, Steps, last_step
 from dtkit.method.own import OwnModel, own_parts
 from dtkit.method.problem import Problem
 from dtkit.method.vision import Encoder
 from dtkit.records.episodes import Episode
 
-RETRIES = 31
+RETRIES = 31  # draws of noise, for a rollout that is overdue
 SAMPLES = 4096  # steps, for the statistics that follow the sampling
 
 Vectors = Float[Tensor, "batch context size"]
@@ -143,7 +143,8 @@ class DecisionTransformer(nn.Module):
         self.method: Any = parts.get("method")
         self.condition: Condition = kind(problem, self.inputs.size, config.width)
         # Fixed draws, so that ONNX needs none as an input.
-        draws = np.random.default_rng(0).standard_normal((RETRIES, getattr(self.head, "noise_size", 0)), np.float32)
+        size = RETRIES, self.head.noise_size if isinstance(self.head, Flow) else 0
+        draws = np.random.default_rng(0).standard_normal(size, np.float32)
         self.register_buffer("retries", torch.from_numpy(draws), persistent=False)
 
     @property
@@ -229,10 +230,10 @@ class DecisionTransformer(nn.Module):
         if hasattr(self.method, "before_acting"):
             window = self.method.before_acting(self, window)
         hidden = last_step(self.read(window), window)[:, 0]
-        if noise is None and self.config.patience and hasattr(self.head, "sample"):
+        if noise is None and self.problem.overdue and isinstance(self.head, Flow):
             # The likeliest action is the same in the same state, so a rollout that is overdue may be stuck.
             time = window.time[:, -1]
-            noise = self.retries[time // self.config.execute % RETRIES] * (time >= self.config.patience)[:, None]
+            noise = self.retries[time // self.config.execute % RETRIES] * (time >= self.problem.overdue)[:, None]
             temperature = 1
         return hidden, self.head.act(hidden) if noise is None else self.head.sample(hidden, noise, temperature)
 

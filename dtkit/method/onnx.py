@@ -44,7 +44,7 @@ class Exported(nn.Module):
             "return_to_go": torch.zeros(size),
             "steps": torch.arange(model.config.context).repeat(2, 1),
         }
-        if model.config.use_action:
+        if model.inputs.reads_previous:
             inputs["previous_actions"] = torch.zeros(*size, problem.actions)
         if problem.tasks:
             inputs["task"] = torch.zeros(*size, len(problem.tasks))

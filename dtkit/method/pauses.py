@@ -64,8 +64,8 @@ def find_pauses(episodes: Sequence[Episode]) -> Pauses:
 
 
 def rest_of(episodes: Sequence[Episode]) -> Rest:
-    """Empty unless the successes pause often. Failures may be stuck, which is no pause."""
-    pauses = find_pauses([episode for episode in episodes if episode.success] or episodes)
+    """Empty unless they pause often."""
+    pauses = find_pauses(episodes)
     return pauses.rest if pauses.is_idle.mean() >= WORTH_DROPPING else ()
 
 

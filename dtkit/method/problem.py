@@ -13,6 +13,7 @@ from dtkit.records.episodes import Episode
 from dtkit.support.errors import DtkitError
 
 MAX_CHOICES = 10_000
+PATIENCE = 1.5  # times a typical success's length
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Problem:
     cameras: int = 0
     first_choice: int = 0
     rest: Rest = ()  # the action in a pause, if the episodes often pause
+    overdue: int = 0  # the step from which a rollout that has yet to reach its goal may be stuck. 0 is never.
     tasks: tuple[str, ...] = ()  # what the episodes were told to do, if they were told several things
 
     # From the declared columns
@@ -94,7 +96,9 @@ def pose_problem(
         ends_at_goal = sooner_is_better(episodes)
     tasks = tuple(sorted({episode.task for episode in episodes}))
     tasks = tasks if len(tasks) > 1 else ()
+    won = [episode for episode in episodes if episode.success] or episodes
+    overdue = int(PATIENCE * np.median([len(episode) for episode in won])) if ends_at_goal else 0
     # With cameras, a pause may be a wait for something that only the pictures show.
-    rest = rest_of(episodes) if ends_at_goal and not (discrete or cameras) else ()
+    rest = rest_of(won) if ends_at_goal and not (discrete or cameras) else ()
     sizes = observations, actions, discrete, horizon
-    return Problem(*sizes, has_success, ends_at_goal, cameras, first_choice, rest, tasks, **located)
+    return Problem(*sizes, has_success, ends_at_goal, cameras, first_choice, rest, overdue, tasks, **located)

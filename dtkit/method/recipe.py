@@ -16,7 +16,6 @@ from dtkit.support.errors import check_choice
 
 STEPS_A_STEP = 120  # of training, for each step of a typical good episode: a longer task has more to learn
 STEPS_RANGE = (6000, 14_000)
-PATIENCE = 1.5  # times a typical good episode's length
 CAMERA_BATCH = 128  # pictures are most of a step's time
 
 RECIPE: dict[str, Any] = {
@@ -57,15 +56,14 @@ def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Con
     best = list(compress(episodes, best_episodes(episodes, problem)))
     smooth = not problem.discrete and np.percentile(jitter(best), 25) < JITTER
     values = RECIPE if smooth or (problem.ends_at_goal and not problem.discrete) else REACTIVE
-    length = np.median([len(episode) for episode in best])
-    steps = STEPS_RANGE[0] if problem.rest else np.clip(STEPS_A_STEP * length, *STEPS_RANGE)  # pauses teach nothing
+    length = 0 if problem.rest else np.median([len(episode) for episode in best])  # pauses are nothing to learn
+    steps = np.clip(STEPS_A_STEP * length, *STEPS_RANGE)
     values = {"steps": int(steps)} | values
     values |= {
         "condition": "advantage" if problem.ends_at_goal else "pace",
         "time_warp": bool(problem.action_kinds and smooth and problem.ends_at_goal and sooner_is_better(best)),
         "drop_pauses": bool(problem.rest),
         "use_sums": bool(problem.rest),
-        "patience": int(PATIENCE * length) if problem.ends_at_goal else 0,
         # Sampling breaks a stall. Its errors add up where actions are rates, but not where they are goals.
         "temperature": 1 if problem.tracked and None not in problem.tracked else 0,
     }

@@ -79,7 +79,7 @@ def _to_3(stored: Stored) -> None:
 def _to_4(stored: Stored) -> None:
     config = stored["config"] = {"use_offsets": True, "encoder": "small", "freeze_encoder": True} | stored["config"]
     stored["problem"] = {"planar": None, "tracked": [], "tasks": []} | stored.pop("shape")
-    config |= {"drop_pauses": False, "use_sums": False, "patience": 0}
+    config |= {"drop_pauses": False, "use_sums": False}
     guidance = config.pop("guidance")
     if config["condition"] == "capped-pace":
         config["condition"], stored["guidance"] = "pace", guidance
