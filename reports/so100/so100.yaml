@@ -13,5 +13,7 @@ methods:
   No running sums: {use_sums: false, score_episodes: 50}
   BC: {preset: bc, score_episodes: 50}
 views:
-  Scores: {dataset: runs/data/so100.hdf5}
+  Scores:
+    dataset: runs/data/so100.hdf5
+    methods: [Default, Operator 0, Operator 1, Operator 2, Pauses kept, No running sums, BC]
   Steering: {dataset: runs/data/so100.hdf5, methods: [Default], kind: sweep}
