@@ -28,6 +28,11 @@ def test_a_dataset_of_format_2():
     assert (data.fingerprint, data[0].terminated) == ("f309021edaed7b11", True)
 
 
+def test_a_dataset_of_format_3():
+    data = dt.load(STORED / "4" / "dataset.hdf5")
+    assert (data.fingerprint, data.column_names["flat"]) == ("49683e6e9a026b2a", ["place", "flag", "is_open"])
+
+
 def test_a_walkers_dataset_of_format_1():
     assert dt.load(STORED / "1" / "hopper.hdf5").fingerprint == "9107fefc41307eca"
 
