@@ -52,7 +52,7 @@ def test_training_says_where_it_stopped_and_survives_a_reload_in_the_dark(page, 
     cells = [cell for cell in nbformat.read(SHIPPED / "03_train.ipynb", 4).cells if cell.cell_type == "code"]
     training = next(cell for cell in cells if "live_curves" in cell.source)
     given = "budget, steps = 'tiny', 10**6"
-    often = "import dtkit.training\ndtkit.fitting.LOGS = 10**5"
+    often = "import dtkit.training\ndtkit.training.LOGS = 10**5"
     run(page, server, write_notebook(folder / "notebooks" / "train.ipynb", cells[0], given, often, cells[1], training))
     page.locator(".js-plotly-plot .trace").first.wait_for(state="attached")
     expect(page.locator(".jp-OutputArea").last).to_contain_text("Training:")
