@@ -56,6 +56,12 @@ def sooner_is_better(episodes: Sequence[Episode]) -> bool:
     return bool(np.ptp(lengths) > 0 and np.ptp(returns) > 0 and np.corrcoef(lengths, returns)[0, 1] < -0.3)
 
 
+def _overdue(successes: Sequence[Episode]) -> int:
+    """Never before the slowest that the slider asks for."""
+    median, slow = np.percentile([len(episode) for episode in successes], [50, 90])
+    return int(max(PATIENCE * median, slow))
+
+
 def locate(columns: Columns, slices: Mapping[str, slice]) -> dict[str, Any]:
     """The fields of a `Problem` that follow from what is declared of these keys."""
     placed = list(columns.placed(slices))
@@ -97,7 +103,7 @@ def pose_problem(
     tasks = tuple(sorted({episode.task for episode in episodes}))
     tasks = tasks if len(tasks) > 1 else ()
     won = [episode for episode in episodes if episode.success] or episodes
-    overdue = int(PATIENCE * np.median([len(episode) for episode in won])) if ends_at_goal else 0
+    overdue = _overdue(won) if ends_at_goal else 0
     # With cameras, a pause may be a wait for something that only the pictures show.
     rest = rest_of(won) if ends_at_goal and not (discrete or cameras) else ()
     sizes = observations, actions, discrete, horizon
