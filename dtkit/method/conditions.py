@@ -153,6 +153,7 @@ class Advantage(Pace):
         """Asked for a pace that the data never shows from a state, a model skips ahead or stalls."""
         quantiles = self.quantiles(states)
         low, median, high = quantiles.unbind(-1)
+        low = median if self.problem.rest else low  # pauses slow it down more safely than people's fumbles do
         held = (median + self.GAIN * (self.pace(window) - median)).clamp(low, high)
         is_lost = self.shortfall(window) < 0  # once the target cannot be met, haste only costs precision
         return self.relative(window, torch.where(is_lost, median, held), quantiles)

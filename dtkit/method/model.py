@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -141,7 +142,8 @@ class DecisionTransformer(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.head: Any = parts.get("head") or build_head(config, problem)
         self.method: Any = parts.get("method")
-        self.condition: Condition = kind(problem, self.inputs.size, config.width)
+        steered = problem if self.inputs.has_pauses else replace(problem, rest=())
+        self.condition: Condition = kind(steered, self.inputs.size, config.width)
         # Fixed draws, so that ONNX needs none as an input.
         size = RETRIES, self.head.noise_size if isinstance(self.head, Flow) else 0
         draws = np.random.default_rng(0).standard_normal(size, np.float32)
