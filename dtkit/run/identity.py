@@ -111,7 +111,8 @@ def _rollout_digest(spec: Spec, begin: Callable[[], Act], with_video: bool = Fal
                 seen.append(np.concatenate([*map(np.ravel, parts), [reward, terminated]]))
                 if terminated or truncated:
                     break
-        return [_rounded(np.diff(seen, axis=0, prepend=0)), len(seen), with_video and _first_frame(spec)]
+        course = [len(seen), *_rounded(np.diff(seen, axis=0, prepend=0))]  # as one, or lengths would agree by chance
+        return [course, with_video and _first_frame(spec)]
 
     return trial_digest(trial)
 
