@@ -143,9 +143,10 @@ class Policy:
     def covers(self, target: float) -> bool:
         """False beyond the data's returns, and in a gap between them."""
         low, high = self.returns.min(), self.returns.max()
-        if high <= target <= self.target_range[1]:
+        near = 0.05 * (high - low)
+        if self.model.inputs.has_pauses and high <= target <= self.default_target + near:
             return True
-        return bool(low <= target <= high and np.abs(self.returns - target).min() <= 0.05 * (high - low))
+        return bool(low <= target <= high and np.abs(self.returns - target).min() <= near)
 
     def choose_target(self, target: float | None) -> float:
         if target is not None and not (isinstance(target, Real) and math.isfinite(target)):

@@ -53,7 +53,8 @@ def test_the_wait_for_a_door_survives_and_the_dawdling_does_not(policy, dawdling
     result = dt.evaluate(policy, episodes=20, workers=1)
     assert result.success_rate >= 0.9
     assert median_steps(result.episodes) < 0.6 * median_steps(dawdling)
-    assert policy.covers(policy.default_target) and policy.default_target > dawdling.returns.max()
+    assert policy.default_target > dawdling.returns.max()
+    assert policy.covers(policy.default_target + 0.5) and not policy.covers(400)  # the slider rounds it
 
 
 def test_the_slider_reaches_from_the_drivers_pace_to_the_fastest(policy):
