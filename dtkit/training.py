@@ -77,16 +77,18 @@ def train(
 
     # What its folder already holds
     run = cache_folder() / "runs" / digest([made_from, versions()]) if run is None else Path(run).expanduser()
-    record = made_from | preparing.record_of(data, config, problem)
-    if first and "guidance" in first.record:
-        record["guidance"] = first.record["guidance"]
     ends: dict[int, Path] = {}
     if (run / folder.RECORD).exists():
         record = folder.read_record(run)
-        problem, ends = folder.Checked.of(record, run).problem, _ends(run, record)
+        ends = _ends(run, record)
         if config.steps in ends or (record["config"]["steps"] in ends and config.steps > record["config"]["steps"]):
             made_from["config"] = made_from["config"] | {"steps": record["config"]["steps"]}
-    folder.check_identity(run, made_from)
+        folder.check_identity(run, made_from)
+        problem = folder.Checked.of(record, run).problem
+    else:
+        record = made_from | preparing.record_of(data, config, problem)
+        if first and "guidance" in first.record:
+            record["guidance"] = first.record["guidance"]
 
     with seeded(place, config.seed):
         network = DecisionTransformer(config, problem, model, older_condition(record)).to(place)

@@ -13,10 +13,11 @@ from dtkit.data.dataset import Dataset, with_reward
 from dtkit.method.batches import Batch, Buffer
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
+from dtkit.method.recipe import settle
 from dtkit.policy import Policy
 from dtkit.records.columns import ACTION
 from dtkit.records.episodes import Episode
-from dtkit.run.preparing import prepare, problem_of, settle, with_films
+from dtkit.run.preparing import prepare, problem_of, with_films
 from dtkit.run.results import Result
 from dtkit.show import markup
 from dtkit.show.figures import Figure, apart, panels, series
@@ -54,9 +55,10 @@ def _action_names(data: Dataset, model: DecisionTransformer) -> list[str]:
 
 
 def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
-    config = settle(config, data)
+    problem = problem_of(data)
+    config = settle(config, data, problem)
     with seeded(CPU, config.seed):
-        model = DecisionTransformer(config, problem_of(data))
+        model = DecisionTransformer(config, problem)
     if model.encoder:
         model.encoder.fetch()
     prepare(data, model, CPU)

@@ -12,10 +12,11 @@ from dtkit.data.dataset import Dataset, with_reward
 from dtkit.evaluation import evaluate, sweep
 from dtkit.improving import improve
 from dtkit.loading import load
+from dtkit.method.recipe import settle
 from dtkit.run.folder import check_identity
 from dtkit.run.identity import behaviour_digest, environment_digest
 from dtkit.run.monitoring import Monitoring
-from dtkit.run.preparing import identity_of, problem_of, settle
+from dtkit.run.preparing import identity_of, problem_of
 from dtkit.run.results import Result
 from dtkit.study import bc_rnn
 from dtkit.study.plans import Cell
@@ -39,7 +40,8 @@ def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
             raise DtkitError(f"{cell.method}: bc-rnn has no encoder for a camera. Give it other `keys`.")
         identity = bc_rnn.identity(data, cell.config)
     else:
-        identity = identity_of(data, settle(cell.config, data), problem_of(data)) | {"monitoring": None}
+        problem = problem_of(data)
+        identity = identity_of(data, settle(cell.config, data, problem), problem) | {"monitoring": None}
         identity |= Monitoring(cell.evaluations, cell.curve_episodes, cell.horizon).identity(data)
     check_identity(folder / cell.folder, identity)
 
