@@ -19,7 +19,7 @@ from dtkit.method.heads import Noise
 from dtkit.method.inputs import Chunks, Steps, windows_at
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.own import OwnModel
-from dtkit.records.episodes import Running
+from dtkit.records.episodes import Rows, Running
 from dtkit.records.pictures import Pictures, fitted
 from dtkit.records.rewards import Paying, Rule
 from dtkit.support.errors import DtkitError, check_choice, check_count
@@ -165,7 +165,7 @@ class Policy:
     # Acting
 
     def plan(self, window: Steps, targets: Float[Tensor, " batch"], noise: Noise | None, temperature: float) -> Chunks:
-        """The next actions, in the data's units. `act`, rollouts and ONNX all get theirs here."""
+        """The next actions or goals, in the data's units. `act`, rollouts and ONNX all get theirs here."""
         return self.model.act(window, noise, temperature)
 
     @property
@@ -201,16 +201,19 @@ class Policy:
         return flat[None]
 
     def act(
-        self, observation: ArrayLike | Mapping[str, ArrayLike], reward: float | None = 0.0, success: bool = False
+        self, observation: ArrayLike | Mapping[str, ArrayLike], reward: float | None = None, success: bool = False
     ) -> Shaped[np.ndarray, "..."]:
-        """`reward` and `success` are what the environment gave for the last action. The policy applies its rule."""
+        """`reward` and `success` are what the environment gave for the last action. The policy applies its rule.
+
+        Without a reward, it estimates one from the observation.
+        """
         if self._actor is None:
             raise DtkitError("Call reset(target) at the start of each episode, before act().")
 
         def look() -> Pictures:
             return np.array([[fitted(observation[camera], camera) for camera in self.spec.cameras]])  # type: ignore[index, call-overload]
 
-        outcome = np.array([reward or 0.0]), np.array([bool(success)])
+        outcome = None if reward is None else np.array([reward]), np.array([bool(success)])
         return self._actor(Running(np.array([0]), self._flat(observation), *outcome, look))[0]
 
 
@@ -248,6 +251,7 @@ class Actor:
             np.zeros(size, np.int64),
         ]
         self.chunks = np.zeros((len(targets), self.config.chunk, self.problem.actions), np.float32)
+        self.planned_at = np.zeros((len(targets), 7), np.float32)  # the hand's pose, where chunks hold its goals
         self.actions = np.zeros(len(targets), np.int64) if self.problem.discrete else np.zeros_like(self.chunks[:, 0])
         self.previous = np.zeros_like(self.actions)  # for a rule that reads it
         self.taken = np.zeros_like(self.chunks[:, 0])  # the last action, as the model reads it
@@ -266,7 +270,7 @@ class Actor:
         place = self.time % self.config.execute
         if place == 0:
             self.chunks[slots] = self._plan(slots).cpu().numpy()
-        actions = self.chunks[slots, place]
+        actions = self._followed(running, place) if self.model.inputs.hand else self.chunks[slots, place]
         self.previous[slots] = self.actions[slots]
         if self.problem.discrete:
             self.actions[slots] = actions.argmax(-1) + self.problem.first_choice
@@ -276,10 +280,25 @@ class Actor:
         self.time += 1
         return self.actions[slots]
 
+    def _tensor(self, values: np.ndarray) -> Tensor:
+        return torch.as_tensor(values, dtype=torch.float32, device=self.model.device)
+
+    def _followed(self, running: Running, place: int) -> Rows:
+        inputs, slots = self.model.inputs, running.slots
+        assert inputs.hand
+        now = inputs.hand.body.pose(self._tensor(running.observations))
+        if place == 0:
+            self.planned_at[slots] = now.cpu().numpy()
+        goals, planned_at = self._tensor(self.chunks[slots, place]), self._tensor(self.planned_at[slots])
+        return inputs.followed(goals, planned_at, now).cpu().numpy()
+
     def _subtract_rewards(self, running: Running) -> None:
         """The last step's, under the rule that the data had."""
         self.successes[running.slots] += running.successes
         rewards = 1.0 * running.successes if self.policy.spec.sparse else running.dense
+        if rewards is None:
+            features = self.model.inputs.measured(self._tensor(running.observations))
+            rewards = self.model.dense_reward(features).cpu().numpy()
         for slot, dense, success in zip(running.slots, rewards.tolist(), running.successes.tolist(), strict=True):
             taken = self.history[0][slot, -1, : self.problem.observations], self.actions[slot], self.previous[slot]
             self.return_to_go[slot] -= self.paying(dense, success, self.time, *taken, self.successes[slot])

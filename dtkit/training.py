@@ -150,7 +150,7 @@ def _begin(policy: Policy, data: Dataset, first: FirstRun | None) -> tuple[Buffe
     if first:  # keep the statistics that the weights know, except where the new data outgrows them
         fitted = {name: each.clone() for name, each in network.condition.named_buffers()}
         folder.give_weights(network, under("model/", first.weights))
-        network.inputs.cover(training.steps.observation, training.actions)
+        network.cover(training)
         if first.record["reward"] != policy.record["reward"] or fitted["best"] > network.condition.best:
             network.condition.load_state_dict(fitted, strict=False)
     return training, held_out

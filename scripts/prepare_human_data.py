@@ -19,7 +19,8 @@ import dtkit as dt
 
 FOLDER = Path("runs/data")
 # Plain BC with a Gaussian over each action. Like SAC's checkpoints in robomimic, it samples as it records.
-LEARNER = dt.Config.preset("bc", head="gaussian", chunk=1, steps=5000, seed=100)
+PLAIN = {"use_offsets": False, "mirror": False, "observation_noise": 0.06, "width": 128, "batch": 256}
+LEARNER = dt.Config.preset("bc", head="gaussian", chunk=1, steps=5000, seed=100, **PLAIN)
 CHECKPOINTS = (300, 1000, 5000)
 LEARNER_HORIZON = 250
 

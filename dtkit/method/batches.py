@@ -1,8 +1,6 @@
-"""Training batches, cut from episodes that lie end to end on a device, and every augmentation of them."""
+"""Training batches, cut from episodes that lie end to end on a device, and the noise on them."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +9,13 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from dtkit.method.config import Config
-from dtkit.method.inputs import States, Steps, real_steps, windows_at
+from dtkit.method.inputs import Hands, States, Steps, real_steps, windows_at
 from dtkit.method.pauses import Shortened
 from dtkit.method.problem import Problem
 from dtkit.records.episodes import Episode, Rows
 from dtkit.records.pictures import read_frames
 
 WHOLE = 2**53  # a probability of 1. Integers are as exact as float64, which Apple's GPUs lack.
-SPEEDS = (0.6, 1.25)  # of time warping. A robot can always go slower, and seldom much faster.
 HISTORY_DROPOUT = 0.5  # the share of windows that are cut to a random length
 PAST_NOISE = 3  # times the noise on the step that acts, so that the last motion is not worth copying
 
@@ -29,7 +26,7 @@ class Batch(NamedTuple):
     window: Steps
     actions: Float[Tensor, "batch context chunk action"]
     mask: Bool[Tensor, "batch context chunk"]  # false on padding and past an episode's end
-    speed: Float[Tensor, "batch 1"]  # at which the actions are replayed: 1 is as recorded
+    hands: Hands | None  # where a hand is declared
     places: Int[Tensor, "batch context"]
     # What each step's chunk led to. Only a user's method gets these, since they cost time.
     rewards: Float[Tensor, "batch context"] | None = None
@@ -74,15 +71,14 @@ class Buffer:
             time=time,
         )
         self.rewards = joined([episode.rewards for episode in episodes])
+        self.dense = joined([episode.dense for episode in episodes])
         self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
         self.steps_ahead = joined([_steps_ahead(episode) for episode in episodes], torch.long)
         self.episode = joined([np.repeat(np.arange(len(episodes)), lengths)], torch.long)
         self.finals = joined([told(episode.last_seen[None], episode) for episode in episodes])
         self.terminated = joined([[episode.terminated for episode in episodes]], torch.bool)
         self.films = [episode.films for episode in episodes]
-        self.limits = self.actions.aminmax(dim=0)
-        self.is_rate = joined([[kind == "rate" for kind in problem.action_kinds]], torch.bool)
-        self.is_switch = joined([[kind == "switch" for kind in problem.action_kinds]], torch.bool)
+        self.hands = problem.hand and problem.hand.body.pose(self.steps.observation)
         cumulative = np.repeat(probabilities, lengths).cumsum()
         self.cumulative = torch.as_tensor((cumulative / cumulative[-1] * WHOLE).astype(np.int64), device=device)
 
@@ -100,15 +96,15 @@ class Buffer:
         """As it was recorded."""
         window, places = windows_at(self.steps, ends, context, history)
         ahead, last = torch.arange(chunk, device=self.device), self.steps_after[places][..., None]
-        actions = self.actions[places[..., None] + ahead.minimum(self.steps_ahead[places][..., None])]
+        later = places[..., None] + ahead.minimum(self.steps_ahead[places][..., None])
         mask = real_steps(window)[..., None] & (ahead <= last)
-        return Batch(window, actions, mask, torch.ones(len(ends), 1, device=self.device), places)
+        return Batch(window, self.actions[later], mask, None if self.hands is None else self.hands[later], places)
 
     def with_outcomes(self, batch: Batch) -> Batch:
         places, chunk = batch.places, batch.mask.shape[-1]
         left = self.steps_after[places] + 1
-        taken = (batch.speed * chunk).round().long().clamp(min=1).minimum(left)
-        ahead = torch.arange(math.ceil(max(SPEEDS) * chunk), device=self.device)
+        taken = left.clamp(max=chunk)
+        ahead = torch.arange(chunk, device=self.device)
         earned = self.rewards[places[..., None] + ahead.minimum(left[..., None] - 1)]
         rewards = (earned * (ahead < taken[..., None])).sum(-1)
         is_end, episode = taken == left, self.episode[places]
@@ -140,44 +136,9 @@ def augmented(buffer: Buffer, ends: Places, config: Config) -> Batch:
         shortened = torch.randint(config.context, ends.shape, device=ends.device)
         is_shortened = torch.rand(ends.shape, device=ends.device) < HISTORY_DROPOUT
         history = torch.where(is_shortened, shortened, config.context - 1)
-    batch = buffer.batch(ends, config.context, config.chunk, history)
-    if config.time_warp and buffer.problem.action_kinds:
-        speed = torch.empty_like(batch.speed).uniform_(*map(math.log, SPEEDS)).exp()
-        batch = warped(batch, buffer, speed)
-    return batch
+    return buffer.batch(ends, config.context, config.chunk, history)
 
 
-def warped(batch: Batch, buffer: Buffer, speed: Float[Tensor, "batch 1"]) -> Batch:
-    """The same path at another speed. Rates grow with it, targets are interpolated, and switches are neither."""
-    places = batch.places[..., None]
-    ahead = speed[..., None] * torch.arange(batch.mask.shape[-1], device=buffer.device)
-    last, stop = buffer.steps_after[places], buffer.steps_ahead[places]
-    before, after = (buffer.actions[places + step.long().minimum(stop)] for step in (ahead.floor(), ahead.ceil()))
-    share = ahead.frac()[..., None]
-    actions = before.lerp(after, torch.where(buffer.is_switch, share.round(), share))
-    actions = torch.where(buffer.is_rate, actions * speed[..., None, None], actions).clamp(*buffer.limits)
-    return batch._replace(actions=actions, mask=batch.mask[..., :1] & (ahead < last + 1), speed=speed)
-
-
-def noisy(states: States, window: Steps, deviation: float) -> States:
-    if not deviation:
-        return states
+def noisy(states: States, window: Steps, deviations: Float[Tensor, " feature"]) -> States:
     is_past = window.time < window.time[:, -1:]
-    return states + deviation * torch.where(is_past, PAST_NOISE, 1)[..., None] * torch.randn_like(states)
-
-
-def reflected(episode: Episode, problem: Problem) -> Episode:
-    """In the declared mirror."""
-    assert problem.planar
-    point, pose = problem.planar
-    *centre, facing = problem.mirror
-    across = np.array([math.cos(facing), math.sin(facing)])
-
-    def reflect(points: Rows) -> Rows:
-        return (points - 2 * np.outer((points - centre) @ across, across)).astype(np.float32)
-
-    seen = np.vstack([episode.observations, episode.last_seen])
-    for start in (point, pose):
-        seen[:, start : start + 2] = reflect(seen[:, start : start + 2])
-    seen[:, pose + 2] = (2 * facing - seen[:, pose + 2]) % math.tau
-    return replace(episode, observations=seen[:-1], final_observation=seen[-1], actions=reflect(episode.actions))
+    return states + deviations * torch.where(is_past, PAST_NOISE, 1)[..., None] * torch.randn_like(states)

@@ -9,24 +9,26 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from dtkit.method.heads import Hidden, two_layers
-from dtkit.method.inputs import Standardise, States, Steps, real_steps
+from dtkit.method.inputs import States, Steps, real_steps
 from dtkit.method.problem import Problem
+from dtkit.method.scaling import Standardise
 from dtkit.records.episodes import Episode
 
 Values = Float[Tensor, "*steps size"]  # what the transformer is given
 PerStep = Float[Tensor, " *steps"]
-Speed = Tensor | float  # at which a chunk is replayed
 
 
 class Taught(NamedTuple):
     values: Values
     loss: Tensor | float = 0.0  # of the condition's own network
+    progress: Tensor | float = 1.0  # a weight from 0 to 2, by how much better than usual each step goes on
 
 
 class Condition(nn.Module):
     """This one tells the model nothing, as in behaviour cloning."""
 
     size = 1
+    can_slow = False  # whether the model's plans can be played at a lower `speed`
     best: Tensor  # the most that the data earns. Fine-tuning on data that earns more fits the statistics again.
 
     def __init__(self, problem: Problem, features: int, width: int) -> None:
@@ -43,7 +45,7 @@ class Condition(nn.Module):
         """In a rollout."""
         return torch.zeros_like(window.return_to_go)[..., None]
 
-    def teach(self, window: Steps, states: States, speed: Speed) -> Taught:
+    def teach(self, window: Steps, states: States) -> Taught:
         return Taught(self(window, states))
 
     def steer(self, window: Steps, states: States, transformer: Callable[[Values], Hidden]) -> Hidden:
@@ -93,7 +95,7 @@ class Pace(Condition):
         timeless = steps.return_to_go + self.step_cost * steps.time
         self.best.copy_(timeless.max())
         self.unit.copy_((self.best - timeless[winning].median()).clamp(min=1e-6) / 4)
-        self.pace_scale.fit(self._raw_pace(steps, 1.0)[winning])
+        self.pace_scale.fit(self._raw_pace(steps)[winning])
 
         of_wins, of_losses = (steps.return_to_go[which].cpu().numpy() for which in (winning, ~winning))
         is_parted = len(of_losses) and np.percentile(of_losses, 99) < np.median(of_wins)
@@ -102,14 +104,13 @@ class Pace(Condition):
     def shortfall(self, steps: Steps) -> PerStep:
         return self.best - steps.return_to_go - self.step_cost * steps.time
 
-    def _raw_pace(self, steps: Steps, speed: Speed) -> PerStep:
+    def _raw_pace(self, steps: Steps) -> PerStep:
         if not self.problem.ends_at_goal:
             return steps.return_to_go / (self.problem.horizon - steps.time).clamp(min=1)
-        shortfall = self.shortfall(steps).clamp(min=0) / speed  # twice the speed loses half as much
-        return -torch.log1p(shortfall / self.unit)
+        return -torch.log1p(self.shortfall(steps).clamp(min=0) / self.unit)
 
-    def pace(self, steps: Steps, speed: Speed = 1.0) -> PerStep:
-        return self.pace_scale(self._raw_pace(steps, speed)).clamp(-4, 4)
+    def pace(self, steps: Steps) -> PerStep:
+        return self.pace_scale(self._raw_pace(steps)).clamp(-4, 4)
 
     def blurred(self, pace: PerStep) -> PerStep:
         return pace + self.NOISE * torch.randn_like(pace[:, :1])
@@ -123,16 +124,17 @@ class Pace(Condition):
     def forward(self, window: Steps, states: States) -> Values:
         return self.flagged(window, self.pace(window))
 
-    def teach(self, window: Steps, states: States, speed: Speed) -> Taught:
-        return Taught(self.flagged(window, self.blurred(self.pace(window, speed))))
+    def teach(self, window: Steps, states: States) -> Taught:
+        return Taught(self.flagged(window, self.blurred(self.pace(window))))
 
 
 class Advantage(Pace):
     """The pace less the median pace from this state. A network learns its quantiles there, by quantile regression."""
 
-    LEVELS: tuple[float, ...] = (0.03, 0.5, 0.85)
+    LEVELS: tuple[float, ...] = (0.03, 0.5, 0.7)
     GAIN = 1.5  # in a rollout, so that a lag is made up before the end
-    SLOWEST = 0.25  # of the speed without pauses
+    SLOWEST = 0.25  # of a plan's own speed
+    SHARPNESS = 2  # of the weights by progress, in mean absolute advantages
     SCALE = 2.5  # to a deviation of about 1
 
     def __init__(self, problem: Problem, features: int, width: int) -> None:
@@ -142,25 +144,30 @@ class Advantage(Pace):
     def relative(self, window: Steps, pace: PerStep, quantiles: Float[Tensor, "*steps level"]) -> Values:
         return self.flagged(window, self.SCALE * (pace - quantiles[..., 1]) * self.aims_to_succeed(window))
 
-    def teach(self, window: Steps, states: States, speed: Speed) -> Taught:
-        pace, quantiles = self.pace(window, speed), self.quantiles(states)
+    def teach(self, window: Steps, states: States) -> Taught:
+        pace, quantiles = self.pace(window), self.quantiles(states)
         errors = (pace[..., None] - quantiles).unbind(-1)
         pinball = sum(error * (level - 1.0 * (error < 0)) for level, error in zip(self.LEVELS, errors, strict=True))
         counted = real_steps(window) & self.aims_to_succeed(window)
-        return Taught(self.relative(window, self.blurred(pace), quantiles.detach()), (pinball * counted).mean())
+        advantage = errors[len(errors) // 2].detach() * counted
+        usual = advantage.abs().sum() / counted.sum().clamp(min=1)
+        progress = 2 * (self.SHARPNESS * advantage / usual.clamp(min=self.NOISE)).sigmoid()
+        return Taught(
+            self.relative(window, self.blurred(pace), quantiles.detach()), (pinball * counted).mean(), progress
+        )
 
     def forward(self, window: Steps, states: States) -> Values:
         """Asked for a pace that the data never shows from a state, a model skips ahead or stalls."""
         quantiles = self.quantiles(states)
         low, median, high = quantiles.unbind(-1)
-        low = median if self.problem.rest else low  # pauses slow it down more safely than people's fumbles do
+        low = median if self.can_slow else low  # a good plan played slowly is safer than people's fumbles
         held = (median + self.GAIN * (self.pace(window) - median)).clamp(low, high)
-        is_lost = self.shortfall(window) < 0  # once the target cannot be met, haste only costs precision
-        return self.relative(window, torch.where(is_lost, median, held), quantiles)
+        return self.relative(window, held, quantiles)
 
     def speed(self, window: Steps, states: States) -> PerStep:
         usual = self.pace_scale.invert(self.quantiles(states)[..., 1])
-        return (self._raw_pace(window, 1.0) - usual).exp().clamp(self.SLOWEST, 1.0)
+        speed = (self.GAIN * (self._raw_pace(window) - usual)).exp().clamp(self.SLOWEST, 1.0)
+        return torch.where(self.aims_to_succeed(window), speed, 1.0)
 
 
 CONDITIONS: dict[str, type[Condition]] = {"return": ReturnToGo, "pace": Pace, "advantage": Advantage}

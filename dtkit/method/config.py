@@ -24,12 +24,12 @@ class Config:
     episodes: Literal["all", "best"] = "all"  # the best are the successes or, without a goal, the top tenth
     emphasis: Number = Field(default=_OPEN, ge=0, le=1)  # the share of samples kept for the best episodes
     prefer_smooth: bool = _OPEN  # that share passes over episodes whose actions shake
+    prefer_progress: bool = True  # a step counts for more where its advantage is high
     drop_pauses: bool = _OPEN  # leave out idle steps, and put them back evenly for a low target
     holdout: Number = Field(default=0.05, ge=0, le=0.5)  # the share of episodes kept for the held-out loss
 
     # Augmentation
     observation_noise: Number = Field(default=_OPEN, ge=0)  # its deviation, on standardised inputs
-    time_warp: bool = _OPEN  # replay declared actions faster and slower, with the return that they would then earn
     mirror: bool = True  # add each episode's reflection, where a mirror is declared
 
     # Inputs
@@ -37,9 +37,9 @@ class Config:
     tokens: Literal["joint", "separate"] = "joint"  # one a step, as in the paper, or the original's three
     use_return: bool = True
     use_action: bool = False  # the previous one
-    use_rotations: bool = True  # declared quaternions as products of their parts, and planar poses as frames
+    use_rotations: bool = True  # declared quaternions as products of their parts, and declared frames
     use_ranks: bool = _OPEN  # each input's rank in the data, beside its value
-    use_offsets: bool = True  # declared targets are predicted as offsets from where the robot is
+    use_offsets: bool = True  # declared targets, and a declared hand's goals, are measured from where the robot is
     use_sums: bool = _OPEN  # actions that rest in a pause are predicted as their running sum
     encoder: Literal["small", "resnet18", "dinov2-small"] = "small"  # of pictures. The last two are pretrained.
     freeze_encoder: bool = True  # if it is pretrained
@@ -59,6 +59,7 @@ class Config:
     squash: bool = False  # their samples pass through tanh
     chunk: Whole = Field(default=_OPEN, ge=1, le=1000)  # actions predicted at once
     execute: Whole = Field(default=_OPEN, ge=1, le=1000)  # how many of them are taken
+    time_warp: bool = _OPEN  # a low target plays a chunk of declared actions more slowly
     temperature: Number = Field(default=_OPEN, ge=0)  # 0 takes the likeliest action, and 1 samples
 
     # AdamW
@@ -107,6 +108,7 @@ OPEN = [name for name, field in vars(Config)["__pydantic_fields__"].items() if f
 _PLAIN = {
     "emphasis": 0,
     "prefer_smooth": False,
+    "prefer_progress": False,
     "observation_noise": 0,
     "time_warp": False,
     "mirror": False,
@@ -151,7 +153,7 @@ _ORIGINAL = _PLAIN | {
     "warmup": 10_000,
     "clip": 0.25,
 }
-# The default, less what it makes of the return. A policy that is not told its speed would only be slowed by warping.
+# The default, less what it makes of the return.
 _CLONING = {"use_return": False, "time_warp": False, "prefer_smooth": False}
 
 PRESETS: dict[str, dict[str, Any]] = {

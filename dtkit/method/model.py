@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -16,9 +15,12 @@ from dtkit.method.batches import Batch, Buffer, Places, augmented, noisy
 from dtkit.method.conditions import CONDITIONS, Condition, Values
 from dtkit.method.config import Config
 from dtkit.method.heads import Float32Linear, Flow, Hidden, Noise, build_head, two_layers
-from dtkit.method.inputs import Chunks, Inputs, Standardise, States, Steps, last_step
+from dtkit.method.inputs import Chunks, Inputs, States, Steps, last_step
 from dtkit.method.own import OwnModel, own_parts
 from dtkit.method.problem import Problem
+from dtkit.method.sampling import best_episodes
+from dtkit.method.scaling import Ridge, Standardise
+from dtkit.method.speed import warped, with_pauses
 from dtkit.method.vision import Encoder
 from dtkit.records.episodes import Episode
 
@@ -142,8 +144,10 @@ class DecisionTransformer(nn.Module):
         self.norm = nn.LayerNorm(config.width)
         self.head: Any = parts.get("head") or build_head(config, problem)
         self.method: Any = parts.get("method")
-        steered = problem if self.inputs.has_pauses else replace(problem, rest=())
-        self.condition: Condition = kind(steered, self.inputs.size, config.width)
+        self.condition: Condition = kind(problem, self.inputs.size, config.width)
+        self.is_warped = config.time_warp and bool(problem.action_kinds) and not self.inputs.has_pauses
+        self.condition.can_slow = self.is_warped or self.inputs.has_pauses
+        self.dense_reward = Ridge(self.inputs.measured_size)  # for rollouts that are given none
         # Fixed draws, so that ONNX needs none as an input.
         size = RETRIES, self.head.noise_size if isinstance(self.head, Flow) else 0
         draws = np.random.default_rng(0).standard_normal(size, np.float32)
@@ -169,12 +173,20 @@ class DecisionTransformer(nn.Module):
     # Training
 
     def fit_statistics(self, buffer: Buffer, episodes: Sequence[Episode]) -> None:
-        window, chunks, *_ = buffer.batch(buffer.spread(SAMPLES), 1, self.config.chunk)
-        self.inputs.fit(window.observation[:, 0], chunks[:, 0], buffer.finals)
-        self.inputs.cover(buffer.steps.observation, buffer.actions)
+        ends = buffer.finals[torch.as_tensor(best_episodes(episodes, self.problem))]
+        window, chunks, _, hands, *_ = buffer.batch(buffer.spread(SAMPLES), 1, self.config.chunk)
+        self.inputs.fit(window.observation[:, 0], chunks[:, 0], None if hands is None else hands[:, 0], ends)
+        self.cover(buffer)
         self.condition.fit(buffer.steps, episodes)
         if hasattr(self.head, "fit"):
-            self.head.fit(self.inputs.encode(chunks, window.observation)[:, 0])
+            self.head.fit(self.inputs.encode(chunks, window.observation, hands)[:, 0])
+
+    def cover(self, buffer: Buffer) -> None:
+        """The statistics that fine-tuning fits again, since no weight depends on them."""
+        self.inputs.cover(buffer.steps.observation, buffer.actions)
+        places = buffer.spread(SAMPLES)
+        places = places[buffer.steps_after[places] > 0]  # no action follows the last reward
+        self.dense_reward.fit(self.inputs.measured(buffer.steps.observation[places + 1]), buffer.dense[places])
 
     def batch(self, buffer: Buffer, ends: Places) -> Batch:
         return self.completed(augmented(buffer, ends, self.config), buffer)
@@ -196,11 +208,15 @@ class DecisionTransformer(nn.Module):
     def losses(self, batch: Batch, weights: Float[Tensor, "batch context"] | None = None) -> tuple[Loss, Loss]:
         """The mean loss of an action, and that plus the condition's own."""
         window = batch.window
-        states = noisy(self.states(window), window, self.config.observation_noise)
-        taught = self.condition.teach(window, states, batch.speed)
+        states = self.states(window)
+        if self.config.observation_noise:
+            states = noisy(states, window, self.config.observation_noise * self.inputs.noise)
+        taught = self.condition.teach(window, states)
         hidden = self(window, states, taught.values)
         counted = batch.mask[..., 0] if weights is None else batch.mask[..., 0] * weights
-        targets = [hidden, self.inputs.encode(batch.actions, window.observation), batch.mask, counted]
+        if self.config.prefer_progress:
+            counted = counted * taught.progress
+        targets = [hidden, self.inputs.encode(batch.actions, window.observation, batch.hands), batch.mask, counted]
         if getattr(self.head, "last_step_only", False):
             targets = [last_step(each, window) for each in targets]
         hidden, actions, mask, counted = targets
@@ -246,6 +262,11 @@ class DecisionTransformer(nn.Module):
     def actions(self, chunks: Chunks, window: Steps) -> Chunks:
         """In the data's units, and at the pace that the target asks for."""
         actions = self.inputs.decode(chunks, window.observation[:, -1])
-        if not self.inputs.has_pauses:
+        if not self.condition.can_slow:
             return actions
-        return self.inputs.with_pauses(actions, self.condition.speed(window, self.states(window))[:, -1])
+        speed, kinds = self.condition.speed(window, self.states(window))[:, -1], self.problem.action_kinds
+        if self.inputs.hand:
+            return warped(actions, speed, ("goal",) * 6 + (kinds[6:] or ("switch",) * (self.problem.actions - 6)))
+        if self.is_warped:
+            return warped(actions, speed, kinds)
+        return with_pauses(actions, speed, self.inputs.rest, self.inputs.is_held)

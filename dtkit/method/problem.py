@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 from jaxtyping import Float, Shaped
 
+from dtkit.method.geometry import Body, Hand
 from dtkit.method.pauses import Rest, rest_of
 from dtkit.records.columns import ACTION, Columns
 from dtkit.records.episodes import Episode
+from dtkit.records.mirror import can_reflect
 from dtkit.support.errors import DtkitError
 
 MAX_CHOICES = 10_000
@@ -34,14 +36,16 @@ class Problem:
     quaternions: tuple[int, ...] = ()  # where each starts in an observation
     planar: tuple[int, int] | None = None  # where the point that actions steer starts, and an object's planar pose
     tracked: tuple[int | None, ...] = ()  # for each column of an action, the position that it is a target for
-    action_kinds: tuple[str, ...] = ()  # of each column, if all are declared
+    hand: Hand | None = None  # that actions move and turn
+    frame: Body | None = None  # an object from which the task looks the same wherever it lies
+    action_kinds: tuple[str, ...] = ()  # `rate`, `target` or `switch` for each column, if all are declared
     mirror: tuple[float, ...] = ()  # if every column's reflection is known
 
     def following(self, first: "Problem") -> Self:
         """For fine-tuning: the weights know the first run's clock and inputs."""
         if not set(self.tasks) <= set(first.tasks):
             raise DtkitError(f"The first run was not told of the tasks {self.tasks}. Train on them all afresh.")
-        kept = ("horizon", "first_choice", "rest", "tasks", "quaternions", "planar", "tracked")
+        kept = ("horizon", "first_choice", "rest", "tasks", "quaternions", "planar", "tracked", "hand", "frame")
         return replace(self, **{name: getattr(first, name) for name in kept})
 
     def vectors(self, actions: Shaped[np.ndarray, "step ..."]) -> Float[np.ndarray, "step action"]:
@@ -62,21 +66,34 @@ def _overdue(successes: Sequence[Episode]) -> int:
     return int(max(PATIENCE * median, slow))
 
 
+def _hand(columns: Columns, starts: Mapping[str, int]) -> Hand | None:
+    changes = [part for part in columns.of_key(ACTION) if part.scale]
+    if not changes or not all(part.of in starts for part in changes):
+        return None
+    move, turn = changes
+    return Hand(Body(starts[move.of], starts[turn.of]), move.scale, turn.scale)
+
+
 def locate(columns: Columns, slices: Mapping[str, slice]) -> dict[str, Any]:
     """The fields of a `Problem` that follow from what is declared of these keys."""
     placed = list(columns.placed(slices))
-    positions = {part.name: start for part, start in placed if part.kind == "position"}
+    starts = {part.name: start for part, start in placed}
     poses = [start for part, start in placed if part.kind == "planar pose"]
     actions = [(part, index) for part in columns.of_key(ACTION) for index in range(part.size)]
-    tracked = [positions[part.of] + index if part.of in positions else None for part, index in actions]
-    kinds = [part.kind for part, _ in actions]
+    tracked = [
+        starts[part.of] + index if part.kind == "target" and part.of in starts else None for part, index in actions
+    ]
+    kinds = ["rate" if part.scale else part.kind for part, _ in actions]
+    has_frame = columns.frame and all(name in starts for name in columns.frame)
     is_planar = len(poses) == 1 and len(tracked) == 2 and None not in tracked and tracked[0] + 1 == tracked[1]  # type: ignore[operator]
     return {
-        "quaternions": tuple(start for part, start in placed if part.kind == "quaternion"),
+        "quaternions": tuple(start for part, start in placed if part.kind.endswith("quaternion")),
         "planar": (tracked[0], poses[0]) if is_planar else None,
         "tracked": tuple(tracked) if any(column is not None for column in tracked) else (),
+        "hand": _hand(columns, starts),
+        "frame": Body(*(starts[name] for name in columns.frame)) if has_frame else None,
         "action_kinds": () if "number" in kinds else tuple(kinds),
-        "mirror": columns.mirror if is_planar else (),
+        "mirror": columns.mirror if can_reflect(columns, slices) else (),
     }
 
 
@@ -94,7 +111,7 @@ def pose_problem(
         actions = episodes[0].actions.shape[1]
     if actions > MAX_CHOICES:
         raise DtkitError(f"The actions have {actions} choices or parts; the limit is {MAX_CHOICES}.")
-    if cameras or observations != 5:  # a point and a planar pose. Other inputs may not be symmetric.
+    if cameras:
         located = located | {"mirror": ()}
     if has_success:
         ends_at_goal = is_cut or not any(episode.successes[:-1].any() for episode in episodes)

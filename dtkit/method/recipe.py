@@ -14,25 +14,28 @@ from dtkit.records.columns import ACTION, Columns
 from dtkit.records.episodes import Episode
 from dtkit.support.errors import check_choice
 
-STEPS_A_STEP = 120  # of training, for each step of a typical good episode: a longer task has more to learn
-STEPS_RANGE = (6000, 14_000)
-CAMERA_BATCH = 128  # pictures are most of a step's time
+STEPS_A_STEP = 80  # of training, for each step of a typical good episode: a longer task has more to learn
+STEPS_RANGE = (4000, 12_000)
+PAUSED_LENGTH = 75  # stands for it where people pause, since pauses are nothing to learn
 
 RECIPE: dict[str, Any] = {
-    "batch": 256,
+    "batch": 192,
     "weight_decay": 0.3,
     "emphasis": 0.9,
     "prefer_smooth": True,
-    "observation_noise": 0.06,
+    "observation_noise": 0.04,
     "use_ranks": True,
     "context": 1,
     "condition": "advantage",
     "layers": 1,
-    "width": 128,
+    "width": 96,
     "head": "flow",
-    "chunk": 20,
-    "execute": 10,
+    "chunk": 16,
+    "execute": 8,
 }
+# Pictures are most of a step's time, and take longer to learn from.
+CAMERAS: dict[str, Any] = RECIPE | {"batch": 128, "width": 128, "chunk": 20, "execute": 10}
+CAMERA_STEPS = 1.5  # times as many
 # Where there is no goal and actions shake from step to step, as a runner's do, each step needs a fresh look.
 REACTIVE: dict[str, Any] = RECIPE | {
     "steps": 12_000,
@@ -55,9 +58,10 @@ def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Con
     check_choice("condition", config.condition or "return", CONDITIONS)
     best = list(compress(episodes, best_episodes(episodes, problem)))
     smooth = not problem.discrete and np.percentile(jitter(best), 25) < JITTER
-    values = RECIPE if smooth or (problem.ends_at_goal and not problem.discrete) else REACTIVE
-    length = 0 if problem.rest else np.median([len(episode) for episode in best])  # pauses are nothing to learn
-    steps = np.clip(STEPS_A_STEP * length, *STEPS_RANGE)
+    takes_chunks = smooth or (problem.ends_at_goal and not problem.discrete)
+    values = (CAMERAS if problem.cameras else RECIPE) if takes_chunks else REACTIVE
+    length = PAUSED_LENGTH if problem.rest else np.median([len(episode) for episode in best])
+    steps = np.clip(STEPS_A_STEP * length, *STEPS_RANGE) * (CAMERA_STEPS if problem.cameras else 1)
     values = {"steps": int(steps)} | values
     values |= {
         "condition": "advantage" if problem.ends_at_goal else "pace",
@@ -67,8 +71,6 @@ def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Con
         # Sampling breaks a stall. Its errors add up where actions are rates, but not where they are goals.
         "temperature": 1 if problem.tracked and None not in problem.tracked else 0,
     }
-    if problem.cameras:
-        values["batch"] = CAMERA_BATCH
     return config.filled(values)
 
 
@@ -88,9 +90,11 @@ def explain(config: Config, problem: Problem, columns: Columns, keys: Iterable[s
     action = f"one of {problem.actions} choices" if problem.discrete else _meaning(columns, [ACTION], problem.actions)
     head = "cross-entropy" if problem.discrete else config.head
     steering = f"steered by the {config.condition}" if config.use_return else "with no target"
+    has_goals = config.use_offsets and problem.hand
     uses = {
         "quaternions as products": config.use_rotations and problem.quaternions and not problem.planar,
-        "the object's frame": config.use_rotations and problem.planar,
+        "the object's frame": config.use_rotations and (problem.planar or (problem.frame and has_goals)),
+        "goal poses": has_goals,
         "targets as offsets": config.use_offsets and problem.tracked and not (config.use_rotations and problem.planar),
         "time warping": config.time_warp and problem.action_kinds,
         "mirror images": config.mirror and problem.mirror,

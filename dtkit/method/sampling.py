@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dtkit.method.batches import reflected
 from dtkit.method.config import Config
 from dtkit.method.problem import Problem
 from dtkit.records.episodes import Episode
@@ -71,9 +70,6 @@ def split(episodes: Sequence[Episode], config: Config, problem: Problem) -> tupl
     def part(indices: np.ndarray) -> Split:
         chosen = [episodes[index] for index in indices]
         probabilities = step_probabilities(chosen, weights[indices], config) if chosen else np.zeros(0)
-        if not (config.mirror and problem.mirror):
-            return Split(chosen, probabilities)
-        reflections = [reflected(episode, problem) for episode in chosen]
-        return Split(chosen + reflections, np.tile(probabilities, 2) / 2)
+        return Split(chosen, probabilities)
 
     return part(kept), part(held_out)

@@ -1,5 +1,6 @@
 """What the columns of an observation and an action mean. A task, a reader or a user declares it. Nothing guesses it."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
@@ -12,8 +13,18 @@ FLAT = "flat"  # robomimic's key for an observation that is one array
 ACTION = "/action"  # no observation's key has a slash
 
 # Each kind with its size, where that is fixed. docs/columns.md says what each allows.
-OBSERVATION_KINDS = {"number": None, "position": None, "quaternion": 4, "planar pose": 3}
-ACTION_KINDS = {"number": None, "rate": None, "target": None, "switch": None}
+OBSERVATION_KINDS = {
+    "number": None,
+    "scalar": None,
+    "position": None,
+    "quaternion": 4,
+    "planar pose": 3,
+    "local position": 3,
+    "local quaternion": 4,
+}
+ACTION_KINDS = {"number": None, "rate": None, "target": None, "switch": None, "move": 3, "turn": 3}
+FOR_KINDS = {"target": "position", "move": "position", "turn": "quaternion"}  # what such an action acts on
+SECTIONS = ("observation", "action", "mirror", "frame")
 
 
 class Part(NamedTuple):
@@ -23,7 +34,8 @@ class Part(NamedTuple):
     name: str
     kind: str
     size: int
-    of: str = ""  # the position that a target is for
+    of: str = ""  # the part of the observation that a target, a move or a turn is for
+    scale: float = 0  # of a move or a turn: what an action of 1 asks for, in the position's units or in radians
 
 
 @dataclass(frozen=True)
@@ -31,15 +43,15 @@ class Columns:
     """A key's parts lie in order and fill it. A key with no parts holds numbers of unknown meaning."""
 
     parts: tuple[Part, ...] = ()
-    # An x, y and angle of the planar pose. The task is symmetric about the object's y axis when it lies there.
-    mirror: tuple[float, ...] = ()
+    mirror: tuple[float, ...] = ()  # the task is symmetric about a line through this x and y, across this angle
+    frame: tuple[str, ...] = ()  # the names of an object's position and quaternion
 
     @classmethod
     def declare(cls, given: Any, sizes: Mapping[str, int] | None = None) -> Self:
         """From `columns=` as users write it. `sizes` are those of the data's keys and its action."""
         _check_mapping(given, "columns=")
         for section in given:
-            check_choice("section of columns=", section, ("observation", "action", "mirror"))
+            check_choice("section of columns=", section, SECTIONS)
         by_key = given.get("observation", {})
         _check_mapping(by_key, "The observation in columns=")
         if by_key and sizes and FLAT in sizes:
@@ -47,7 +59,7 @@ class Columns:
         if "action" in given:
             by_key = {**by_key, ACTION: given["action"]}
         parts = [part for key, value in by_key.items() for part in _parts(key, value, sizes)]
-        return cls(tuple(parts), _mirror(given.get("mirror", ())))
+        return cls(tuple(parts), _mirror(given.get("mirror", ())), _frame(given.get("frame", ())))
 
     @classmethod
     def unknown(cls, layout: Layout) -> Self:
@@ -56,12 +68,12 @@ class Columns:
     @classmethod
     def restore(cls, stored: Mapping[str, Any]) -> Self:
         """The inverse of `dataclasses.asdict`."""
-        return cls(tuple(Part(*part) for part in stored["parts"]), tuple(stored["mirror"]))
+        return cls(tuple(Part(*part) for part in stored["parts"]), tuple(stored["mirror"]), tuple(stored["frame"]))
 
     def __or__(self, other: "Columns") -> "Columns":
         """With the other's parts, for each key that it declares."""
         kept = (part for part in self.parts if not other.of_key(part.key))
-        return Columns((*kept, *other.parts), other.mirror or self.mirror)
+        return Columns((*kept, *other.parts), other.mirror or self.mirror, other.frame or self.frame)
 
     @property
     def layout(self) -> Layout:
@@ -86,12 +98,20 @@ class Columns:
 
     def check(self) -> None:
         """That the parts which refer to others can find them."""
-        positions = {part.name: part.size for part in self.parts if part.kind == "position"}
-        for part in self.parts:
-            if part.of and positions.get(part.of) != part.size:
-                raise DtkitError(f"columns=: {part.name} is for {part.of}, so declare that a position of its size.")
-        if self.mirror and not any(part.kind == "planar pose" for part in self.parts):
-            raise DtkitError("columns=: a mirror is a place of an object, so declare that object's planar pose.")
+        known = {part.name: (part.kind, part.size) for part in self.parts if part.key != ACTION}
+        for part in (part for part in self.parts if part.of):
+            kind = FOR_KINDS[part.kind]
+            size = OBSERVATION_KINDS[kind] or part.size
+            if known.get(part.of) != (kind, size):
+                raise DtkitError(f"columns=: {part.name} is for {part.of}, so declare that a {kind} of size {size}.")
+        actions = [part.kind for part in self.of_key(ACTION)]
+        changes = [kind for kind in actions if kind in ("move", "turn")]
+        if changes and not changes == actions[:2] == ["move", "turn"]:
+            raise DtkitError("columns=: a hand's action begins with one move, then one turn. Declare others as rates.")
+        if self.frame and [known.get(name) for name in self.frame] != [("position", 3), ("quaternion", 4)]:
+            raise DtkitError(f"columns=: the frame names {self.frame}, so declare those a position and a quaternion.")
+        if self.mirror and not (self.frame or any(part.kind == "planar pose" for part in self.parts)):
+            raise DtkitError("columns=: a mirror reflects an object, so declare that object's planar pose or frame.")
 
 
 def _check_mapping(given: Any, what: str) -> None:
@@ -105,18 +125,27 @@ def _mirror(given: Any) -> tuple[float, ...]:
     return tuple(map(float, given))
 
 
+def _frame(given: Any) -> tuple[str, ...]:
+    if not (isinstance(given, list | tuple) and len(given) in (0, 2)):
+        raise DtkitError(f"columns=: a frame is the names of a position and a quaternion, not {given!r:.80}.")
+    return tuple(map(str, given))
+
+
 def _part(key: str, name: str, given: Any, usual_size: int) -> Part:
-    """A size alone, a kind alone, or a kind with its size and what it is for."""
+    """A size alone, a kind alone, or a kind with its size, what it is for and its scale."""
     if isinstance(given, str):
         given = [given]
     kind, *rest = given if isinstance(given, Sequence) and given else ("number", given)
     kinds = ACTION_KINDS if key == ACTION else OBSERVATION_KINDS
     check_choice(f"kind for {name}", kind, kinds)
-    part = Part(key, str(name), kind, *rest[:2] or [kinds[kind] or usual_size])
+    part = Part(key, str(name), kind, *rest[:3] or [kinds[kind] or usual_size])
     check_count(f"columns=: the size of {name}", part.size)
     if part.size != (kinds[kind] or part.size):
         raise DtkitError(f"columns=: a {kind} has {kinds[kind]} numbers, and {name} has {part.size}.")
-    if len(rest) > 1 + (kind == "target"):
+    if kind in ("move", "turn"):
+        if not (len(rest) == 3 and isinstance(part.scale, int | float) and 0 < part.scale < math.inf):
+            raise DtkitError(f"columns=: {name} takes a kind, a size, what it changes and a scale, not {given!r:.80}.")
+    elif len(rest) > 1 + (kind == "target"):
         raise DtkitError(f"columns=: {name} takes a kind, a size and, for a target, its position, not {given!r:.80}.")
     return part
 

@@ -113,6 +113,6 @@ class Running(NamedTuple):
 
     slots: Int[np.ndarray, " running"]
     observations: Float[np.ndarray, "running observation"]
-    dense: Float[np.ndarray, " running"]
+    dense: Float[np.ndarray, " running"] | None  # None where nothing measures it
     successes: Bool[np.ndarray, " running"]
     look: Callable[[], Pictures] | None = None  # what the cameras see. It renders, so call it only when needed.

@@ -50,7 +50,7 @@ def _made_up_batch(model: DecisionTransformer) -> Batch:
     chunks, mask = torch.full((*size, chunk, model.problem.actions), 0.5), torch.ones(*size, chunk, dtype=torch.bool)
     ends = window.time % 2 == 1
     following = window._replace(observation=ramp / 2, time=window.time + 1)
-    return Batch(window, chunks, mask, torch.ones(2, 1), window.time, torch.ones(size), following, ends, ~ends)
+    return Batch(window, chunks, mask, None, window.time, torch.ones(size), following, ends, ~ends)
 
 
 @torch.no_grad()

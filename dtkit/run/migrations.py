@@ -33,6 +33,14 @@ RENAMED = {  # in order, since a tensor may have moved twice
 }
 
 
+class GivingUp(Advantage):
+    """The default of 0.3.0, which went back to the usual pace once its target could not be met."""
+
+    def forward(self, window: Steps, states: States) -> Values:
+        is_lost = self.shortfall(window)[..., None] < 0
+        return torch.where(is_lost, self.flagged(window, 0 * window.return_to_go), super().forward(window, states))
+
+
 class CappedPace(Advantage):
     """The default before 0.3.0: the pace, held under the highest that the data shows from this state."""
 
@@ -54,7 +62,9 @@ class CappedPace(Advantage):
 
 
 def older_condition(stored: Stored) -> type[Condition] | None:
-    return type("CappedPace", (CappedPace,), {"guidance": float(stored["guidance"])}) if "guidance" in stored else None
+    if "guidance" in stored:
+        return type("CappedPace", (CappedPace,), {"guidance": float(stored["guidance"])})
+    return GivingUp if stored.get("gives_up") else None
 
 
 def _to_2(stored: Stored) -> None:
@@ -79,7 +89,8 @@ def _to_3(stored: Stored) -> None:
 def _to_4(stored: Stored) -> None:
     config = stored["config"] = {"use_offsets": True, "encoder": "small", "freeze_encoder": True} | stored["config"]
     stored["problem"] = {"planar": None, "tracked": [], "tasks": []} | stored.pop("shape")
-    config |= {"drop_pauses": False, "use_sums": False}
+    config |= {"drop_pauses": False, "use_sums": False, "prefer_progress": False}
+    stored["gives_up"] = config["condition"] == "advantage"
     guidance = config.pop("guidance")
     if config["condition"] == "capped-pace":
         config["condition"], stored["guidance"] = "pace", guidance
@@ -103,11 +114,12 @@ def renamed(weights: Weights) -> Weights:
 
 
 def fitted_to(model: DecisionTransformer, weights: Weights) -> Weights:
-    """Before format 4, a model's features had no limit, and it held statistics that it did not use."""
+    """Before format 4, a model had no limit on its features, no estimate of rewards, and statistics it did not use."""
     if "inputs.reach" in weights:
         return weights
     unused = {name for name in weights.keys() - model.state_dict().keys() if name.startswith(("inputs.", "condition."))}
-    return {name: weights[name] for name in weights.keys() - unused} | {"inputs.reach": torch.tensor(torch.inf)}
+    added = {"inputs.reach": torch.tensor(torch.inf), "dense_reward.weights": 0 * model.dense_reward.weights}
+    return {name: weights[name] for name in weights.keys() - unused} | added
 
 
 def answers_alike(outputs: list[float], stored: list[float], model: DecisionTransformer) -> bool:

@@ -15,14 +15,16 @@ from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.pauses import without_pauses
 from dtkit.method.problem import Problem, locate, pose_problem
-from dtkit.method.sampling import split
+from dtkit.method.sampling import Split, split
 from dtkit.records.episodes import Episode
+from dtkit.records.mirror import reflected
 from dtkit.records.rewards import Dense, Named, SuccessBonus, describe_rule, sample_rule
 from dtkit.run.identity import arguments_digest
 from dtkit.support.errors import DtkitError
 from dtkit.support.tensors import weights_hash
 
-MEANING = ("tasks", "quaternions", "planar", "tracked", "action_kinds", "mirror")  # the data's fingerprint lacks these
+# The data's fingerprint lacks these.
+MEANING = ("tasks", "quaternions", "planar", "tracked", "hand", "frame", "action_kinds", "mirror")
 
 
 def horizon_of(data: Dataset) -> int:
@@ -103,10 +105,17 @@ def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:
     return model.encoder.precomputed(episodes, weights_hash(model.encoder.trunks.state_dict()))
 
 
+def _with_reflections(part: Split, data: Dataset) -> Split:
+    images = [reflected(episode, data.spec.columns, data.spec.slices) for episode in part.episodes]
+    return Split(part.episodes + images, np.tile(part.probabilities, 2) / 2)
+
+
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
     """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
     episodes = _taught(with_films(data, model.to(device)), data, model.config, model.problem)
     kept, held_out = split(episodes, model.config, model.problem)
+    if model.config.mirror and model.problem.mirror:
+        kept, held_out = _with_reflections(kept, data), _with_reflections(held_out, data)
     training = Buffer(*kept, model.problem, device)
     model.fit_statistics(training, kept.episodes)
     return training, Buffer(*held_out, model.problem, device) if held_out.episodes else None

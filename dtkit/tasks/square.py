@@ -1,6 +1,8 @@
 """Square: pick a square nut up by its handle, and fit it over a peg."""
 
+import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 from dtkit.records.episodes import Vector
 from dtkit.sim.rendering import Camera
@@ -19,6 +21,8 @@ class Square(PandaTask):
     item = "SquareNut"
     goal = PEG
     handle = "SquareNut_handle_site"
+    # The hand, the nut and the peg are symmetric. The arm is not, and a policy can tell the two sides apart.
+    symmetry: ClassVar = {"frame": ("item_pos", "item_quat"), "mirror": (*PEG, math.pi / 2)}
     camera = Camera((0.04, 0.1, 0.92), 0.85, 215, -28)
 
     def score(self, hand: Point, item: Point, handle: Point, held: Held) -> tuple[float, bool]:

@@ -72,7 +72,10 @@ class Arm(Task):
         grip = {"grip": ("switch", size - 6)} if size > 6 else {}
         if self.is_absolute:
             return {"position": ("target", 3, "robot0_eef_pos"), "rotation": ("target", 3)} | grip
-        return {"move": ("rate", 3), "turn": ("rate", 3)} | grip
+        if "controller_configs" in self.options:  # its axes and scales may be any
+            return {"move": ("rate", 3), "turn": ("rate", 3)} | grip
+        metres, radians = self.controller["output_max"][::3]
+        return {"move": ("move", 3, "robot0_eef_pos", metres), "turn": ("turn", 3, "robot0_eef_quat", radians)} | grip
 
     @cached_property
     def sensors(self) -> dict[str, Sensor]:

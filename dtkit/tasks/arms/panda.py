@@ -61,11 +61,12 @@ class PandaTask(Arm):
     handle: ClassVar[str | None] = None  # the site to reach for, if that is not the item's centre
     goal: ClassVar[tuple[float, float] | None] = None  # the x and y to take the item to
     object_parts: ClassVar[dict[str, Any]] = {
-        "item_from_hand": 3,
-        "item_quat_from_hand": "quaternion",
+        "item_from_hand": "local position",
+        "item_quat_from_hand": "local quaternion",
         "item_pos": ("position", 3),
         "item_quat": "quaternion",
     }
+    symmetry: ClassVar[dict[str, Any]] = {}  # its frame and mirror, as in `columns=`
     # Where an observation has the item's pose in the world, and its place from the hand.
     pose: ClassVar[slice] = slice(16, 23)
     offset: ClassVar[slice] = slice(9, 12)
@@ -108,8 +109,12 @@ class PandaTask(Arm):
         items = Columns.declare({"observation": {"object": self.object_parts}})
         if self.options:
             return super().columns | items
-        robot = {"robot0_eef_pos": ("position", 3), "robot0_eef_quat": "quaternion", "robot0_gripper_qpos": 2}
-        return Columns.declare({"observation": robot, "action": self._action_parts(7)}) | items
+        robot = {
+            "robot0_eef_pos": ("position", 3),
+            "robot0_eef_quat": "quaternion",
+            "robot0_gripper_qpos": ("scalar", 2),
+        }
+        return Columns.declare({"observation": robot, "action": self._action_parts(7)} | self.symmetry) | items
 
     @property
     def engines(self) -> tuple[Engine, ...]:
