@@ -12,8 +12,9 @@ from hypothesis import strategies as st
 
 import dtkit as dt
 from dtkit.data.dataset import with_reward
-from dtkit.method.batches import reflected, warped
 from dtkit.method.model import DecisionTransformer
+from dtkit.method.speed import warped
+from dtkit.records.mirror import reflected
 from dtkit.run import preparing
 from dtkit.support.devices import CPU
 
@@ -99,22 +100,19 @@ def test_planar_actions_come_back_from_the_objects_frame(pusht):
 
 def test_a_reflection_earns_what_its_episode_did(pusht):
     episode = max(pusht, key=lambda each: each.dense.max())
-    image = pusht.spec.task.with_dense_reward(reflected(episode, preparing.problem_of(pusht)), "image")
+    image = pusht.spec.task.with_dense_reward(reflected(episode, pusht.spec.columns, pusht.spec.slices), "image")
     assert episode.dense.max() > 0.1 and np.abs(image.observations - episode.observations).max() > 10
     np.testing.assert_allclose(image.dense, episode.dense, atol=1e-3)
 
 
-@given(st.floats(0.6, 1.25))
+@given(st.floats(0.25, 1))
 def test_warping_scales_rates_interpolates_targets_and_holds_switches(speed):
-    ramp = np.arange(40.0)
-    actions = np.column_stack([np.where(ramp < 39, 1, 9 * (-1) ** ramp), ramp, ramp % 2])
-    actions[0, 0] = 9
-    columns = {"action": {"speed": "rate", "goal": "target", "grip": "switch"}}
-    _, buffer = prepared(dt.Dataset.from_arrays([ramp], [actions], columns=columns), small())
-    batch = warped(buffer.batch(torch.tensor([3]), 1, 10), buffer, torch.tensor([[speed]]))
-    rates, targets, switches = batch.actions[0, 0].T
+    ramp = torch.arange(10.0)
+    chunks = torch.stack([torch.ones(10), 3 + ramp, 3 + ramp, ramp % 2], -1)[None]
+    rates, targets, goals, switches = warped(chunks, torch.tensor([speed]), ("rate", "target", "goal", "switch"))[0].T
     torch.testing.assert_close(rates, torch.full([10], speed))
-    torch.testing.assert_close(targets, 3 + speed * torch.arange(10.0))
+    torch.testing.assert_close(targets, 3 + speed * ramp)
+    torch.testing.assert_close(goals, speed * (3 + ramp))
     assert set(switches.tolist()) == {0, 1}
 
 
@@ -168,6 +166,9 @@ def test_named_columns_are_joined_by_name():
         ({"observation": {"turn": ("quaternion", 5)}}, "has 4 numbers"),
         ({"observation": ["x", "y"]}, "takes a dict"),
         ({"mirror": [0, 0, 0]}, "planar pose"),
+        ({"frame": "nut"}, "names of a position and a quaternion"),
+        ({"frame": ["nut", "turn"]}, "so declare those"),
+        ({"action": {"step": ("move", 3, "hand")}}, "what it changes and a scale"),
         ({"mirror": True}, "an x, a y and an angle"),
     ],
 )

@@ -70,12 +70,12 @@ def test_tensorboard_gets_the_log(data, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("kind", ["lift", "history", "camera", "choices", "practised"])
+@pytest.mark.parametrize("kind", ["plain", "history", "camera", "choices", "practised"])
 def test_onnx_acts_as_the_policy_does(kind, lift, data, tmp_path):
     import onnxruntime
 
     data, config = {
-        "lift": lambda: (lift, small()),
+        "plain": lambda: (lift, small(use_offsets=False)),
         "history": lambda: (data, small(context=3, use_action=True, head="gmm", temperature=1, chunk=1)),
         "camera": lambda: (dt.collect(reach.make_seen, reach.operator, 2), small(steps=2)),
         "choices": lambda: (dt.collect("CartPole-v1", lambda seen: int(seen[2] > 0), 4), small()),
@@ -114,6 +114,24 @@ def test_onnx_acts_as_the_policy_does(kind, lift, data, tmp_path):
         ((actions,),) = session.run(None, {name: value[None] for name, value in inputs.items()})
         taken = episode.actions[step : step + config.execute]
         np.testing.assert_allclose(actions[: len(taken)], taken, atol=1e-3)
+
+
+@pytest.mark.slow
+def test_onnx_follows_a_hands_goals_as_act_does(tmp_path):
+    import onnxruntime
+
+    policy = dt.train(dt.load("square-mixed", scale=0.003), small())
+    session = onnxruntime.InferenceSession(policy.export(tmp_path / "policy.onnx"))
+    target = policy.target_range[0] - 20
+    episodes = dt.evaluate(policy, target, 3, horizon=12).episodes
+    for step in range(12):
+        ahead = step % policy.config.execute
+        now = np.array([episode.observations[step] for episode in episodes])
+        if ahead == 0:
+            left = [[target - float(episode.rewards[:step].sum())] for episode in episodes]
+            inputs = {"observations": now[:, None], "return_to_go": left, "steps": [[step]] * 3}
+        (actions,) = session.run(None, inputs | ({"ahead": np.full(3, ahead), "now": now} if ahead else {}))
+        np.testing.assert_allclose(actions[:, 0], [episode.actions[step] for episode in episodes], atol=1e-3)
 
 
 @pytest.mark.slow

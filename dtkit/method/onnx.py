@@ -14,6 +14,13 @@ from dtkit.records.pictures import SHAPE
 from dtkit.support.errors import DtkitError, require
 from dtkit.support.files import atomic
 
+OPTIONAL = ("ahead", "now")
+
+
+def _each_row(values: Tensor, rows: Tensor) -> Tensor:
+    """An input that is left out has one row, which serves the whole batch."""
+    return values[rows.minimum(torch.arange(values.shape[0])[-1])]
+
 
 class Exported(nn.Module):
     def __init__(self, policy: Any) -> None:
@@ -33,6 +40,13 @@ class Exported(nn.Module):
         previous = inputs.get("previous_actions", return_to_go.new_zeros(*time.shape, model.problem.actions))
         window = Steps(torch.cat(seen, -1), previous, return_to_go, time)
         chunks = policy.plan(window, inputs.get("target"), inputs.get("noise"), self.temperature)
+        if hand := model.inputs.hand:
+            rows = torch.arange(time.shape[0])
+            ahead, latest = (_each_row(inputs[name], rows) for name in OPTIONAL)
+            goals = chunks[rows, ahead]
+            planned_at = hand.body.pose(window.observation[:, -1])
+            now = torch.where(ahead[:, None] == 0, planned_at, hand.body.pose(latest))
+            return model.inputs.followed(goals, planned_at, now)[:, None]
         actions = chunks[:, : model.config.execute]
         return actions.argmax(-1) + model.problem.first_choice if model.problem.discrete else actions
 
@@ -54,15 +68,20 @@ class Exported(nn.Module):
             inputs["target"] = torch.zeros(2)
         if self.temperature > 0:
             inputs["noise"] = torch.zeros(2, model.head.noise_size)
+        if model.inputs.hand:
+            inputs |= {"ahead": torch.zeros(2, dtype=torch.int64), "now": torch.zeros(2, problem.observations)}
         return inputs
 
 
 def export(policy: Any, path: Path) -> Path:
     """`policy` is a `Policy` on the CPU."""
     require("onnxscript", "onnx")
+    from onnxscript import ir
+
     exported = Exported(policy).eval()
     inputs = exported.example()
     batch = torch.export.Dim("batch")
+    sizes = {name: torch.export.Dim(f"batch_of_{name}") for name in OPTIONAL}
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:
         with warnings.catch_warnings(action="ignore"):  # all about torch's own insides
@@ -71,7 +90,7 @@ def export(policy: Any, path: Path) -> Path:
                 kwargs={"inputs": inputs},
                 input_names=list(inputs),
                 output_names=["actions"],
-                dynamic_shapes={"inputs": {name: {0: batch} for name in inputs}},
+                dynamic_shapes={"inputs": {name: {0: sizes.get(name, batch)} for name in inputs}},
                 dynamo=True,
                 verbose=False,
             )
@@ -79,6 +98,10 @@ def export(policy: Any, path: Path) -> Path:
         raise DtkitError(f"torch could not export this model: {error.__cause__ or error}") from error
     assert program
     graph = program.model.graph
+    for value in graph.inputs:
+        if value.name in OPTIONAL:  # an input that has a stored value may be left out
+            value.const_value = ir.tensor(inputs[value.name][:1].numpy(), name=value.name)
+            graph.register_initializer(value)
     parts: list[Any] = [*graph.all_nodes(), *graph.inputs, *graph.initializers.values(), graph]
     for part in parts:
         part.metadata_props.clear()  # stack traces, with the paths of this machine

@@ -12,7 +12,7 @@ from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer
 from dtkit.support.devices import has_bf16, seed_generator
 
-WORTH_BF16 = 20_000  # a batch's tokens times their width. Below it, a CPU spends more on the casts than they save.
+WORTH_BF16 = 15_000  # a batch's tokens times their width. Below it, a CPU spends more on the casts than they save.
 
 
 def learning_rate(config: Config, step: int, first: int = 0) -> float:

@@ -86,6 +86,10 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
         rows = first(values, len(data[episode]) - step)
         return pd.DataFrame(rows, pd.RangeIndex(step, step + len(rows), name="Step"), _action_names(data, network))
 
+    predicted = network.act(window)
+    if (hand := network.inputs.hand) and batch.hands is not None:  # as they would be followed along the recorded path
+        planned_at = hand.body.pose(window.observation[:, -1:])
+        predicted = network.inputs.followed(predicted, planned_at, batch.hands[:, length - 1])
     numbers = first(window.observation)[:, : network.problem.observations]
     steps = pd.DataFrame(numbers, pd.Index(first(window.time), name="Step"), names)
     steps.insert(0, "Return to go", first(window.return_to_go))
@@ -95,17 +99,23 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
         condition=first(condition),
         features=first(states),
         tokens=first(tokens, length * network.tokens.stride),
-        predicted=chunk(network.act(window)),
+        predicted=chunk(predicted),
         loss=float(loss),
     )
 
 
-def _neighbours(data: Dataset, state: np.ndarray, chunk: int, count: int) -> list[np.ndarray]:
-    """What was done next, in the episodes that come nearest to `state`."""
+def _neighbours(model: DecisionTransformer, data: Dataset, state: np.ndarray, count: int) -> list[np.ndarray]:
+    """What was done next, in the episodes that come nearest to `state`. A hand's actions are given as its goals."""
     spread = np.concatenate([episode.observations for episode in data[:: 1 + len(data) // 500]]).std(0) + 1e-6
     distances = [np.linalg.norm((episode.observations - state) / spread, axis=1) for episode in data]
-    nearest = np.argsort([each.min() for each in distances])[:count]
-    return [data[index].actions[distances[index].argmin() :][:chunk] for index in nearest]
+    chunks = []
+    for index in np.argsort([each.min() for each in distances])[:count]:
+        start = distances[index].argmin()
+        steps = slice(start, start + model.config.chunk)
+        actions, seen = model.problem.vectors(data[index].actions[steps]), torch.tensor(data[index].observations[steps])
+        hands = model.inputs.hand.body.pose(seen) if model.inputs.hand else None
+        chunks.append(model.inputs.goals(torch.tensor(actions), seen[0], hands).numpy())
+    return chunks
 
 
 @torch.no_grad()
@@ -116,7 +126,7 @@ def action_samples(
     model, recorded = policy.model.eval(), data[episode]
     window = _batch_at(model, data, episode, step, count).window
     problem, device = model.problem, model.device
-    nearest = list(map(problem.vectors, _neighbours(data, recorded.observations[step], policy.config.chunk, count)))
+    nearest = _neighbours(model, data, recorded.observations[step], count)
     chunks = {"Demonstrators, nearby": nearest}
     for name, target in targets.items():
         asked = window._replace(return_to_go=window.return_to_go + target - recorded.total)
