@@ -4,7 +4,8 @@
     python scripts/prepare_human_data.py --square FILE --pusht STORE
 
 square-human     robomimic's 200 proficient-human Square episodes
-square-mixed     those, and three times as many that a noisy learner recorded as it trained on them
+square-50        the first 50 of them
+square-mixed     all 200, and three times as many that a noisy learner recorded as it trained on them
 pusht-90         the episodes that Diffusion Policy trains on
 pusht-116        the others
 """
@@ -54,6 +55,7 @@ if __name__ == "__main__":
     chosen = diffusion_policy_split(len(pusht))
     files = {
         "square-human": square,
+        "square-50": square[:50],
         "square-mixed": square + learner_episodes(square),
         "pusht-90": pusht[chosen],
         "pusht-116": pusht[~chosen],

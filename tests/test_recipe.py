@@ -1,6 +1,7 @@
 """The default recipe: what it measures, what it settles, and that it learns."""
 
 from dataclasses import asdict
+from itertools import count
 
 import numpy as np
 import pytest
@@ -23,13 +24,49 @@ def pusht():
     return with_reward(dt.collect("pusht", lambda seen: chase(seen, 15), 40, horizon=100))
 
 
-def test_the_default_learns_lift_and_follows_its_target(lift):
+@pytest.fixture(scope="module")
+def lifting(lift):
     scripted = [operate(LiftOperator, quality, range(20 * n, 20 * n + 20)) for n, quality in enumerate(STYLES)]
-    policy = dt.train(sum((dt.Dataset(each, lift.spec) for each in scripted), lift), dt.Config(steps=1500))
-    targets = policy.targets(2)
-    slow, fast = dt.sweep(policy, 10, targets=targets, horizon=150).to_dict("records")
-    assert min(slow["success"], fast["success"]) >= 0.7
+    return dt.train(sum((dt.Dataset(each, lift.spec) for each in scripted), lift), dt.Config(steps=1500))
+
+
+def test_the_default_learns_lift_and_a_higher_target_is_never_slower(lifting):
+    targets = [*lifting.targets(2), 600]
+    slow, fast, beyond = dt.sweep(lifting, 10, targets=targets, horizon=150).to_dict("records")
+    assert min(slow["success"], fast["success"], beyond["success"]) >= 0.7
     assert slow["median_steps"] > 1.5 * fast["median_steps"]
+    assert beyond["median_steps"] <= fast["median_steps"]
+
+
+def test_the_target_steers_with_no_reward(lifting):
+    def steps(target, is_paid, seed):
+        observation, reward = env.reset(seed=seed)[0], 0
+        lifting.reset(target)
+        for step in count(1):
+            action = lifting.act(observation, reward) if is_paid else lifting.act(observation)
+            observation, reward, *done, _ = env.step(action)
+            if any(done):
+                return step
+
+    with dt.make_env("lift", horizon=150) as env:
+        medians = [
+            [np.median([steps(target, is_paid, seed) for seed in range(5)]) for is_paid in (True, False)]
+            for target in lifting.targets(2)
+        ]
+    (slow, unpaid_slow), (fast, unpaid_fast) = medians
+    assert slow > 1.5 * fast
+    assert (unpaid_slow, unpaid_fast) == pytest.approx((slow, fast), rel=0.1)
+
+
+def test_steps_that_go_on_better_than_usual_count_for_more(lifting, lift):
+    model = lifting.model
+    buffer, _ = preparing.prepare(with_reward(lift), lifting.copy().model, torch.device("cpu"))
+    window = buffer.batch(buffer.spread(500), 1, 1).window
+    better = window._replace(return_to_go=window.return_to_go + 10 * (torch.arange(500) % 2)[:, None])
+    progress = model.condition.teach(better, model.states(better)).progress[:, 0]
+    won = model.condition.aims_to_succeed(better)[:, 0]
+    assert progress[1::2][won[1::2]].mean() > progress[::2][won[::2]].mean() + 0.2
+    assert (progress[~won] == 1).all()
 
 
 def test_shaky_actions_without_a_goal_are_taken_one_at_a_time():

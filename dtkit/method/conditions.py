@@ -9,9 +9,8 @@ from jaxtyping import Bool, Float
 from torch import Tensor, nn
 
 from dtkit.method.heads import Hidden, two_layers
-from dtkit.method.inputs import States, Steps, real_steps
+from dtkit.method.inputs import Standardise, States, Steps, real_steps
 from dtkit.method.problem import Problem
-from dtkit.method.scaling import Standardise
 from dtkit.records.episodes import Episode
 
 Values = Float[Tensor, "*steps size"]  # what the transformer is given
@@ -133,6 +132,7 @@ class Advantage(Pace):
 
     LEVELS: tuple[float, ...] = (0.03, 0.5, 0.7)
     GAIN = 1.5  # in a rollout, so that a lag is made up before the end
+    SPEED_GAIN = 2.5  # the same for the speed, which can afford more
     SLOWEST = 0.25  # of a plan's own speed
     SHARPNESS = 2  # of the weights by progress, in mean absolute advantages
     SCALE = 2.5  # to a deviation of about 1
@@ -166,8 +166,27 @@ class Advantage(Pace):
 
     def speed(self, window: Steps, states: States) -> PerStep:
         usual = self.pace_scale.invert(self.quantiles(states)[..., 1])
-        speed = (self.GAIN * (self._raw_pace(window) - usual)).exp().clamp(self.SLOWEST, 1.0)
+        speed = (self.SPEED_GAIN * (self._raw_pace(window) - usual)).exp().clamp(self.SLOWEST, 1.0)
         return torch.where(self.aims_to_succeed(window), speed, 1.0)
 
 
 CONDITIONS: dict[str, type[Condition]] = {"return": ReturnToGo, "pace": Pace, "advantage": Advantage}
+
+
+class RewardEstimate(nn.Module):
+    """The dense reward, by ridge regression, so that R can fall in a rollout that is given none. It starts as 0."""
+
+    PENALTY = 1e-3
+    weights: Tensor
+
+    def __init__(self, size: int) -> None:
+        super().__init__()
+        self.register_buffer("weights", torch.zeros(size + 1))
+
+    def fit(self, features: Float[Tensor, "step size"], values: Float[Tensor, " step"]) -> None:
+        design = nn.functional.pad(features.cpu().double(), (0, 1), value=1)
+        penalty = self.PENALTY * max(len(design), 1) * torch.eye(design.shape[1])
+        self.weights.copy_(torch.linalg.solve(design.T @ design + penalty, design.T @ values.cpu().double()))
+
+    def forward(self, features: Float[Tensor, "*steps size"]) -> Float[Tensor, " *steps"]:
+        return features @ self.weights[:-1] + self.weights[-1]

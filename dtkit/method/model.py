@@ -12,14 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dtkit.method.batches import Batch, Buffer, Places, augmented, noisy
-from dtkit.method.conditions import CONDITIONS, Condition, Values
+from dtkit.method.conditions import CONDITIONS, Condition, RewardEstimate, Values
 from dtkit.method.config import Config
 from dtkit.method.heads import Float32Linear, Flow, Hidden, Noise, build_head, two_layers
-from dtkit.method.inputs import Chunks, Inputs, States, Steps, last_step
+from dtkit.method.inputs import Chunks, Inputs, Standardise, States, Steps, last_step
 from dtkit.method.own import OwnModel, own_parts
 from dtkit.method.problem import Problem
 from dtkit.method.sampling import best_episodes
-from dtkit.method.scaling import Ridge, Standardise
 from dtkit.method.speed import warped, with_pauses
 from dtkit.method.vision import Encoder
 from dtkit.records.episodes import Episode
@@ -147,7 +146,7 @@ class DecisionTransformer(nn.Module):
         self.condition: Condition = kind(problem, self.inputs.size, config.width)
         self.is_warped = config.time_warp and bool(problem.action_kinds) and not self.inputs.has_pauses
         self.condition.can_slow = self.is_warped or self.inputs.has_pauses
-        self.dense_reward = Ridge(self.inputs.measured_size)  # for rollouts that are given none
+        self.dense_reward = RewardEstimate(self.inputs.measured_size)
         # Fixed draws, so that ONNX needs none as an input.
         size = RETRIES, self.head.noise_size if isinstance(self.head, Flow) else 0
         draws = np.random.default_rng(0).standard_normal(size, np.float32)

@@ -14,9 +14,9 @@ from dtkit.records.columns import ACTION, Columns
 from dtkit.records.episodes import Episode
 from dtkit.support.errors import check_choice
 
-STEPS_A_STEP = 80  # of training, for each step of a typical good episode: a longer task has more to learn
-STEPS_RANGE = (4000, 12_000)
-PAUSED_LENGTH = 75  # stands for it where people pause, since pauses are nothing to learn
+STEPS_A_STEP = 0.4  # of training, for each step of the best episodes. More would learn a small set by heart.
+STEPS_RANGE = (4000, 10_000)
+PAUSED_STEPS = 6000  # pauses are nothing to learn
 
 RECIPE: dict[str, Any] = {
     "batch": 192,
@@ -35,7 +35,7 @@ RECIPE: dict[str, Any] = {
 }
 # Pictures are most of a step's time, and take longer to learn from.
 CAMERAS: dict[str, Any] = RECIPE | {"batch": 128, "width": 128, "chunk": 20, "execute": 10}
-CAMERA_STEPS = 1.5  # times as many
+CAMERA_STEPS = 1.4  # times as many
 # Where there is no goal and actions shake from step to step, as a runner's do, each step needs a fresh look.
 REACTIVE: dict[str, Any] = RECIPE | {
     "steps": 12_000,
@@ -53,6 +53,14 @@ REACTIVE: dict[str, Any] = RECIPE | {
 }
 
 
+def _steps(best: Sequence[Episode], problem: Problem) -> int:
+    if problem.rest:
+        return PAUSED_STEPS
+    size = sum(map(len, best)) * (2 if problem.mirror else 1)
+    steps = np.clip(STEPS_A_STEP * size, *STEPS_RANGE) * (CAMERA_STEPS if problem.cameras else 1)
+    return int(round(steps, -2))
+
+
 def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Config:
     """`config` with nothing left open. No value depends on another setting, so a change changes one thing."""
     check_choice("condition", config.condition or "return", CONDITIONS)
@@ -60,9 +68,7 @@ def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Con
     smooth = not problem.discrete and np.percentile(jitter(best), 25) < JITTER
     takes_chunks = smooth or (problem.ends_at_goal and not problem.discrete)
     values = (CAMERAS if problem.cameras else RECIPE) if takes_chunks else REACTIVE
-    length = PAUSED_LENGTH if problem.rest else np.median([len(episode) for episode in best])
-    steps = np.clip(STEPS_A_STEP * length, *STEPS_RANGE) * (CAMERA_STEPS if problem.cameras else 1)
-    values = {"steps": int(steps)} | values
+    values = {"steps": _steps(best, problem)} | values
     values |= {
         "condition": "advantage" if problem.ends_at_goal else "pace",
         "time_warp": bool(problem.action_kinds and smooth and problem.ends_at_goal and sooner_is_better(best)),

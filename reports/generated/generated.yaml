@@ -1,6 +1,7 @@
 datasets: [lift-mixed, can-mixed]
 scale: 0.333333
 seeds: [10, 11, 12]
+episodes: 200
 curve_episodes: 15
 methods:
   Default: {sweep: true}

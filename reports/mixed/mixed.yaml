@@ -1,11 +1,15 @@
-# The file comes from scripts/prepare_human_data.py. Seeds below 10 were used in tuning.
-datasets: [runs/data/square-mixed.hdf5]
+# The files come from scripts/prepare_human_data.py. Seeds below 10 were used in tuning.
+datasets: [runs/data/square-50.hdf5, runs/data/square-mixed.hdf5]
 seeds: [10, 11, 12]
+episodes: 200
 methods:
   Default:
-  BC on the human episodes: {preset: bc, quality: human}
-  Filtered BC: {preset: filtered-bc, seeds: 10}
-  BC: {preset: bc, seeds: 10}
+  No emphasis: {<<: &mixed {datasets: runs/data/square-mixed.hdf5}, emphasis: 0}
+  No preference for smoothness: {<<: *mixed, prefer_smooth: false}
+  Filtered BC: {<<: *mixed, preset: filtered-bc}
 views:
-  Scores: &all {dataset: runs/data/square-mixed.hdf5, methods: [Default, BC on the human episodes, Filtered BC, BC]}
+  The first 50 episodes: {dataset: runs/data/square-50.hdf5, methods: [Default]}
+  With a learner's: &all
+    dataset: runs/data/square-mixed.hdf5
+    methods: [Default, No emphasis, No preference for smoothness, Filtered BC]
   In pairs: {<<: *all, kind: paired}

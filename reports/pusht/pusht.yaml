@@ -3,6 +3,17 @@ datasets: [runs/data/pusht-90.hdf5, runs/data/pusht-116.hdf5]
 seeds: [20, 21, 22]
 episodes: 200
 methods:
-  Default: {datasets: runs/data/pusht-90.hdf5}
-  No mirror: {datasets: runs/data/pusht-90.hdf5, mirror: false, seeds: 20}
-  Default on the other episodes: {datasets: runs/data/pusht-116.hdf5, seeds: 20}
+  Default:
+  BC: {<<: &ninety {datasets: runs/data/pusht-90.hdf5}, preset: bc}
+  No quantile network: {<<: *ninety, condition: pace}
+  No progress weights: {<<: *ninety, prefer_progress: false}
+  No frame: {<<: *ninety, use_rotations: false}
+  No mirror: {<<: *ninety, mirror: false}
+  No ranks: {<<: *ninety, use_ranks: false}
+  No observation noise: {<<: *ninety, observation_noise: 0}
+views:
+  Scores: &all
+    dataset: runs/data/pusht-90.hdf5
+    methods: [Default, BC, No quantile network, No progress weights, No frame, No mirror, No ranks, No observation noise]
+  In pairs: {<<: *all, kind: paired}
+  The other episodes: {dataset: runs/data/pusht-116.hdf5, methods: [Default]}

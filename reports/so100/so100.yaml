@@ -3,17 +3,19 @@ datasets: [runs/data/so100.hdf5]
 task: so100:make
 seeds: [10, 11, 12]
 episodes: 200
-curve_episodes: 30
+curve_episodes: 15
 methods:
   Default: {sweep: true}
   Operator 0: {quality: operator 0}
   Operator 1: {quality: operator 1}
   Operator 2: {quality: operator 2}
-  Pauses kept: {drop_pauses: false, score_episodes: 50}
-  No running sums: {use_sums: false, score_episodes: 50}
-  BC: {preset: bc, score_episodes: 50}
+  BC: {<<: &brief {score_episodes: 50}, preset: bc}
+  No progress weights: {<<: *brief, prefer_progress: false}
+  No ranks: {<<: *brief, use_ranks: false}
+  No running sums: {<<: *brief, use_sums: false}
+  Pauses kept: {<<: *brief, drop_pauses: false}
 views:
   Scores:
     dataset: runs/data/so100.hdf5
-    methods: [Default, Operator 0, Operator 1, Operator 2, Pauses kept, No running sums, BC]
+    methods: [Default, Operator 0, Operator 1, Operator 2, BC, No progress weights, No ranks, No running sums, Pauses kept]
   Steering: {dataset: runs/data/so100.hdf5, methods: [Default], kind: sweep}

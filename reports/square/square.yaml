@@ -1,11 +1,11 @@
-# The file comes from scripts/prepare_human_data.py. Seeds below 10 were used in tuning.
+# The file comes from scripts/prepare_human_data.py.
+extends: recipe
 datasets: [runs/data/square-human.hdf5]
-seeds: [10, 11, 12]
-curve_episodes: 50
-methods:
-  Default: {sweep: true}
-  BC: {preset: bc}
 views:
-  Scores: &all {dataset: runs/data/square-human.hdf5, methods: [Default, BC]}
+  Scores: &all
+    dataset: runs/data/square-human.hdf5
+    methods:
+      [Default, BC, No quantile network, No progress weights, No time warping, No goal poses, No frame, No mirror,
+       No ranks, No observation noise]
   In pairs: {<<: *all, kind: paired}
-  Steering: {<<: *all, kind: sweep}
+  Steering: {<<: *all, kind: sweep, methods: [Default, No quantile network, No time warping]}

@@ -1,17 +1,17 @@
-# The default recipe with one part changed a row, on human demonstrations, in under half of its usual steps.
+# The default recipe with one part changed a row, on human demonstrations. Seeds below 10 were used in tuning.
 datasets: [robomimic/square-ph]
-seeds: [10]
-episodes: 150
-curve_episodes: 15
-config: {steps: 6000}
+seeds: [10, 11, 12]
+episodes: 200
+curve_episodes: 30
 
 methods:
   Default: {sweep: true}
+  BC: {preset: bc}
+  No quantile network: {condition: pace, sweep: true}
+  No progress weights: {prefer_progress: false}
   No time warping: {time_warp: false, sweep: true}
-  The raw return: {condition: return, sweep: true}
-  No observation noise: {observation_noise: 0}
+  No goal poses: {use_offsets: false}
+  No frame: {use_rotations: false}
+  No mirror: {mirror: false}
   No ranks: {use_ranks: false}
-  GMM head: {head: gmm}
-  One action at a time: {chunk: 1}
-  Context of 10: {context: 10}
-  Context of 20: {context: 20}
+  No observation noise: {observation_noise: 0}
