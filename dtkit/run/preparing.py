@@ -93,8 +93,9 @@ def record_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]
 
 
 def tuning(config: Config | None, first: Config) -> Config:
-    """What it leaves open is the first run's, and so is `squash`, which sets what the weights' outputs mean."""
-    return replace((config or first).filled(asdict(first)), squash=first.squash)
+    """What it leaves open is the first run's, and so are the settings that say what the weights' outputs mean."""
+    filled = (config or first).filled(asdict(first))
+    return replace(filled, squash=first.squash, use_offsets=first.use_offsets)
 
 
 def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:

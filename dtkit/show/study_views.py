@@ -18,7 +18,7 @@ from dtkit.study.tables import read_claims, read_tables
 from dtkit.support.files import PathLike, shipped
 from dtkit.support.intervals import clamped, mean_interval, rate_interval
 
-ABLATION = shipped("reports") / "recipe"
+ABLATION = shipped("reports") / "square"
 
 
 def across_seeds(rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = MEASURES) -> pd.DataFrame:
