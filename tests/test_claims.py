@@ -31,7 +31,10 @@ def scores_of(study, successes):
         scores[cell.folder] = {
             "results": [{"success": won.mean(), "return": 0.0, "episodes": 100}],
             "episodes": [{"episode": index, "success": each, "return": 0.0} for index, each in enumerate(won)],
-            "curves": [{"step": 1, "loss": 9.0}, {"step": 2, "loss": (cell.method == "B") + cell.seed / 10}],
+            "curves": [
+                {"step": 1, "loss": 9.0},
+                {"step": 2, "loss": (cell.method == "B") * (0.99 + cell.seed / 100) + cell.seed / 10},
+            ],
             "sweeps": [{"target": 450, "return": 450 - cell.seed}, {"target": 400, "return": 380 - cell.seed}],
         }
     return scores
@@ -55,6 +58,13 @@ def judged(tmp_path, successes, **claims):
 )
 def test_a_verdict_follows_the_interval(tmp_path, successes, verdict):
     assert judged(tmp_path, successes, Better=["measure: success, more: A, less: B"]).verdict.item() == verdict
+
+
+def test_equal_scores_leave_doubt_and_say_what_could_have_been_seen(tmp_path):
+    claim = {"Better": ["measure: success, more: A, less: B"]}
+    row = judged(tmp_path, {"A": [0] * 3, "B": [0] * 3}, **claim).iloc[0]
+    assert (row.low, row.high) == pytest.approx((-0.0122, 0.0122), abs=1e-4)  # Clopper and Pearson's, for 0 of 300
+    assert row.high < row.detectable < 1.5 * row.high
 
 
 def test_losses_sweeps_and_claims_of_several_parts(tmp_path, monkeypatch):

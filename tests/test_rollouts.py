@@ -80,6 +80,8 @@ def test_collect_records_the_action_that_was_taken_and_refuses_a_bad_one():
 def test_intervals_match_textbook_values():
     assert rate_interval(100, 100) == pytest.approx((0.963, 1), abs=1e-3)
     assert mean_interval([1, 2, 3]) == pytest.approx((-0.484, 4.484), abs=1e-3)
+    assert mean_interval([0] * 6, (0, 1)) == pytest.approx((0, 0.459), abs=1e-3)  # Clopper and Pearson's
+    assert mean_interval([500.0] * 100) == pytest.approx((481.9, 518.1), abs=0.1)
 
 
 @pytest.mark.parametrize(

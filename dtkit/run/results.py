@@ -15,7 +15,7 @@ from dtkit.policy import Actor, Policy
 from dtkit.records.rewards import return_limits
 from dtkit.support.devices import seeded, sharing_cores
 from dtkit.support.errors import DtkitError
-from dtkit.support.intervals import Interval, clamped, mean_interval, rate_interval
+from dtkit.support.intervals import Interval, mean_interval, rate_interval
 
 
 @dataclass(frozen=True, repr=False)
@@ -35,7 +35,7 @@ class Result:
 
     @property
     def return_interval(self) -> Interval:
-        return clamped(mean_interval(self.returns), self.limits)
+        return mean_interval(self.returns, self.limits)
 
     @property
     def success_rate(self) -> float:
@@ -59,7 +59,7 @@ class Result:
 
     @property
     def score_interval(self) -> Interval:
-        return clamped(mean_interval(self.scores), (0, 1))
+        return mean_interval(self.scores, (0, 1))
 
     @property
     def _limit_columns(self) -> dict[str, float]:

@@ -1,8 +1,8 @@
 from .browsing import bonus_slider, episode_browser
 from .comparing import compare, distributions, paired
 from .experiment import Experiment
-from .figures import heatmap, lines
-from .markup import note, table, watch
+from .figures import collecting, heatmap, lines
+from .markup import latex, note, table, watch
 from .plots import by_quality, by_round, growth, hand_paths, live_curves, response
 from .records import findings, published
 from .seeing import keypoints

@@ -12,7 +12,7 @@ from dtkit.show import markup
 from dtkit.show.figures import Figure, error_bars, panels, plain, series
 from dtkit.show.palette import colours
 from dtkit.show.plots import MEASURES, measures_in
-from dtkit.support.intervals import clamped, mean_interval
+from dtkit.support.intervals import mean_interval
 
 
 def scores_table(summary: pd.DataFrame) -> pd.DataFrame:
@@ -76,7 +76,7 @@ def paired(episodes: pd.DataFrame) -> pd.DataFrame:
         by_seed = gains.groupby("seed").mean()
         # Starts are not independent trials of a method: they share a trained policy.
         across, values = ("training seeds", by_seed) if len(by_seed) > 1 else ("starts, for one seed", gains)
-        low, high = clamped(mean_interval(values), (-span, span))
+        low, high = mean_interval(values, (-span, span), len(gains))
         rows[f"{first} against {method}"] = {
             "Verdict": "better" if low > 0 else "worse" if high < 0 else "cannot tell",
             "Mean gain in return": f"{gains.mean():+.1f} ({low:+.1f} to {high:+.1f})",

@@ -4,7 +4,9 @@ import html
 import itertools
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from numpy.typing import ArrayLike
 from plotly.subplots import make_subplots
 
 from dtkit.show.palette import GREY, colours
+from dtkit.support.errors import DtkitError, check_choice, require
+from dtkit.support.files import PathLike, atomic
 from dtkit.support.progress import is_watched
 
 PLOTLY = "application/vnd.plotly.v1+json"
@@ -34,8 +38,12 @@ THEME = {
     "xaxis": RULED,
     "yaxis": RULED,
 }
+ON_PAPER = {"paper_bgcolor": "white", "font_color": "black"}
+FORMATS = ("pdf", "svg", "png")
+PNG_SCALE = 3  # about 300 dots an inch
 
 _exported = itertools.count()
+_collections: list[list["Figure"]] = []
 
 
 def as_html(figure: Mapping[str, Any], *, with_library: bool = False) -> str:
@@ -57,6 +65,37 @@ class Figure(go.Figure):
     def _ipython_display_(self) -> None:
         display(self.bundle(), raw=True)
 
+    def save(self, path: PathLike, width: int = 640, height: int | None = None) -> Path:
+        """As PDF, SVG or PNG, in black on white. An inch has 96 of these pixels."""
+        path = Path(path).expanduser()
+        kind = path.suffix.lower().removeprefix(".")
+        check_choice("format of a figure", kind, FORMATS)
+        require("kaleido", "figures")
+        import kaleido
+
+        options = {"format": kind, "width": width, "height": height or self.layout.height}
+        options["scale"] = PNG_SCALE if kind == "png" else 1
+        try:  # MathJax would come from the network
+            image = kaleido.calc_fig_sync(go.Figure(self).update_layout(ON_PAPER), options, kopts={"mathjax": False})
+        except kaleido.errors.ChromeNotFoundError as error:
+            raise DtkitError(
+                "Saving a figure needs Chrome or Chromium. Install one, or run plotly_get_chrome."
+            ) from error
+        with atomic(path) as draft:
+            draft.write_bytes(image)
+        return path
+
+
+@contextmanager
+def collecting() -> Iterator[list[Figure]]:
+    """Every figure that is made inside, for the functions that draw theirs and return something else."""
+    figures: list[Figure] = []
+    _collections.append(figures)
+    try:
+        yield figures
+    finally:
+        _collections.pop()
+
 
 def plain(text: object) -> str:
     """plotly reads some tags and entities in its labels."""
@@ -70,6 +109,8 @@ def panels(*axes: tuple[str, str], height: int = 230) -> Figure:
     for row, (x, y) in enumerate(axes, 1):
         figure.update_xaxes(title_text=plain(x), row=row)
         figure.update_yaxes(title_text=plain(y), row=row)
+    for collection in _collections:
+        collection.append(figure)
     return figure
 
 

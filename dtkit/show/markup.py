@@ -1,5 +1,6 @@
 """Pieces of HTML that look the same in JupyterLab and in a report. Templates escape whatever they are given."""
 
+import re
 from collections.abc import Sequence
 from importlib.resources import files
 from typing import Any
@@ -47,3 +48,10 @@ def table(frame: pd.DataFrame, digits: int = 1) -> HTML:
         frame = frame.rename_axis(index=None, columns=frame.index.name)
     html = frame.to_html(index=labelled, border=0, na_rep="", float_format=lambda value: f"{value:.{digits}f}")
     return styled(f'<div class="dt-table tex2jax_ignore">{html}</div>')
+
+
+def latex(frame: pd.DataFrame, digits: int = 2) -> str:
+    """A `tabular` for the booktabs package. Its text is escaped, so it stays text."""
+    frame = frame.rename_axis(index=None, columns=None)
+    rows = frame.to_latex(escape=True, na_rep="", float_format=f"%.{digits}f")
+    return re.sub(r"^(?=[\[*])", "{}", rows, flags=re.MULTILINE)  # or the line break before would read them

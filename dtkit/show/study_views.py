@@ -11,12 +11,14 @@ from markupsafe import Markup
 from dtkit.policy import MEASURES
 from dtkit.show import figures, markup, plots
 from dtkit.show.comparing import bars, paired, scores_table
+from dtkit.show.figures import Figure
 from dtkit.show.palette import colours
+from dtkit.study.claims import UNKNOWN
 from dtkit.study.plans import read_study
 from dtkit.study.studies import run_study
 from dtkit.study.tables import read_claims, read_tables
 from dtkit.support.files import PathLike, shipped
-from dtkit.support.intervals import clamped, mean_interval, rate_interval
+from dtkit.support.intervals import mean_interval, rate_interval, widest
 
 ABLATION = shipped("reports") / "square"
 
@@ -27,14 +29,13 @@ def across_seeds(rows: pd.DataFrame, by: list[str], columns: tuple[str, ...] = M
     def summarise(group: pd.DataFrame) -> pd.Series:
         summary: dict[str, Any] = {"seeds": len(group)}
         for column in filter(group.__contains__, columns):
-            own = [group.iloc[0].get(f"{column}_{end}", float("nan")) for end in ("low", "high")]
-            low, high = mean_interval(group[column]) if len(group) > 1 else own
-            if column == "success" and "episodes" in group and group.success.notna().all():
-                # Seeds that agree still leave doubt.
-                pooled = rate_interval(round(group.success @ group.episodes), int(group.episodes.sum()))
-                low, high = min(low, pooled[0]), max(high, pooled[1])
-            limits = (group.iloc[0].get(f"{column}_least", -np.inf), group.iloc[0].get(f"{column}_most", np.inf))
-            low, high = clamped((low, high), (0, 1) if column in ("success", "score") else limits)
+            first, trials = group.iloc[0], int(group.episodes.sum()) if "episodes" in group else None
+            limits = first.get(f"{column}_least", -np.inf), first.get(f"{column}_most", np.inf)
+            low, high = (first.get(f"{column}_{end}", np.nan) for end in ("low", "high"))
+            if len(group) > 1:
+                low, high = mean_interval(group[column], (0, 1) if column in ("success", "score") else limits, trials)
+            if column == "success" and trials and group.success.notna().all():  # seeds that agree still leave doubt
+                low, high = widest((low, high), rate_interval(round(group.success @ group.episodes), trials))
             summary |= {column: group[column].mean(), f"{column}_low": low, f"{column}_high": high}
         return pd.Series(summary)
 
@@ -47,15 +48,14 @@ def _data_used(results: pd.DataFrame) -> HTML:
     return HTML(Markup("<p>Data used here: {}. {}</p>").format(usual, " ".join(exceptions)))
 
 
-def _table(results: pd.DataFrame, published: dict[str, Any]) -> None:
-    summary = across_seeds(results, ["method"])
+def _table(results: pd.DataFrame, summary: pd.DataFrame, published: dict[str, Any]) -> pd.DataFrame:
     table = scores_table(summary)
     if any(published.values()):
         pairs = [published[method] for method in table.index]
         table["Paper, on robomimic's data"] = ["{:g}%, {:g}".format(*pair) if pair else "" for pair in pairs]
     first = results.groupby("method").first()
     table["Seeds × episodes"] = [f"{summary.seeds[m]:.0f} × {first.episodes[m]:.0f}" for m in table.index]
-    display(markup.table(table), _data_used(results), bars(summary))
+    return table
 
 
 def steering(sweeps: pd.DataFrame) -> pd.DataFrame:
@@ -77,6 +77,8 @@ def _comparison(row: Any) -> Markup:
     found = f"{more} for “{row.more}” against {less} for “{row.less}”"
     if not np.isnan(row.low):
         found += f" (difference {scale * row.low:+.{digits}f} to {scale * row.high:+.{digits}f})"
+    if row.outcome == UNKNOWN and not np.isnan(getattr(row, "detectable", np.nan)):
+        found += f". It would most likely have shown a difference of {scale * row.detectable:.{digits}f}"
     subject = row.measure.capitalize() + f" of {row.method}" * bool(row.method)
     paper = f" The paper: {row.paper}." * bool(row.paper)
     found = "not measured" if np.isnan(row.of_more) else found
@@ -93,7 +95,7 @@ def show_claims(claims: pd.DataFrame) -> None:
         display(HTML(Markup("<h4>{}: {}</h4><ul>{}</ul>").format(claim, rows.verdict.iloc[0], comparisons)))
 
 
-def _over_training(curves: pd.DataFrame, column: str) -> figures.Figure:
+def _over_training(curves: pd.DataFrame, column: str) -> Figure:
     title, scale = {"loss": ("Training loss", 1), "success": ("Success (%)", 100), "return": ("Return", 1)}[column]
     figure = figures.panels(("Training step", title))
     shades = colours(curves.method)
@@ -112,23 +114,31 @@ def _rows_of(view: dict[str, Any], reward: str, table: pd.DataFrame) -> pd.DataF
     return rows.sort_values("method", key=lambda methods: methods.map(order), kind="stable")
 
 
-def _draw(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> None:
+def _view(view: dict[str, Any], tables: dict[str, pd.DataFrame]) -> tuple[pd.DataFrame | None, Figure | None]:
     if view["kind"] == "table":
-        return _table(tables["results"], view["methods"])
+        summary = across_seeds(tables["results"], ["method"])
+        return _table(tables["results"], summary, view["methods"]), bars(summary)
     if view["kind"] == "paired":
-        return display(markup.table(paired(tables["episodes"])))
+        return paired(tables["episodes"]), None
     rows = tables["sweeps" if view["kind"] == "sweep" else "curves"]
     wanted = ["loss"] if view["kind"] == "loss" else ["success", "return"]
     column = next((name for name in wanted if name in rows and rows[name].notna().any()), None)
     if column is None:
-        return display(markup.note("Nothing to draw: train these with `sweep: true` or `evaluations:`."))
+        return None, None
     if view["kind"] == "sweep":
         groups = rows.groupby("method", sort=False)
         curves = {str(name): across_seeds(part, ["target", "in_data"]).reset_index() for name, part in groups}
-        display(plots.response(curves), markup.table(steering(rows), 2))
-    else:
-        display(_over_training(rows, column))
-    display(_data_used(tables["results"]))
+        return steering(rows).round(2), plots.response(curves)
+    return None, _over_training(rows, column)
+
+
+def _draw(table: pd.DataFrame | None, figure: Figure | None, results: pd.DataFrame) -> None:
+    if table is None and figure is None:
+        return display(markup.note("Nothing to draw: train these with `sweep: true` or `evaluations:`."))
+    if table is not None:
+        display(markup.table(table, 2))
+    if figure is not None:
+        display(figure, _data_used(results))
 
 
 class Shown(NamedTuple):
@@ -136,6 +146,8 @@ class Shown(NamedTuple):
     episodes: dict[str, pd.DataFrame]  # of each dataset and reward, one a row
     lead: str  # in plain words
     findings: list[str]
+    tables: dict[str, pd.DataFrame]  # by the title of their view
+    figures: dict[str, Figure]
 
 
 def _summary(name: str, tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -> Shown:
@@ -155,7 +167,7 @@ def _summary(name: str, tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -
     lead = f"This study tested {ways} of teaching a simulated robot from recorded attempts, in {trials:,} new trials."
     if len(episodes) == 1 and methods > 1:
         lead += f" The one called “{texts.index[0]}” scored highest."
-    return Shown(f"The study “{name}”", episodes, lead, sentences)
+    return Shown(f"The study “{name}”", episodes, lead, sentences, {}, {})
 
 
 def study(source: PathLike, *, official: bool = False, device: str | None = None) -> Shown:
@@ -175,11 +187,18 @@ def study(source: PathLike, *, official: bool = False, device: str | None = None
         dataset: {"kind": "table", "dataset": dataset, "methods": dict.fromkeys(rows.method)}
         for dataset, rows in results.groupby("dataset", sort=False)
     }
+    shown = _summary(about["name"], tables, claims)
     for title, view in views.items():
         for reward in results.reward.unique():
             chosen = {name: _rows_of(view, reward, table) for name, table in tables.items()}
             if len(chosen["results"]):
                 heading = dict.fromkeys([title, view["dataset"], *[f"{reward} reward"] * (reward != "auto")])
                 display(HTML(Markup("<h4>{}</h4>").format(" · ".join(map(str, heading)))))
-                _draw(view, chosen)
-    return _summary(about["name"], tables, claims)
+                table, figure = _view(view, chosen)
+                _draw(table, figure, chosen["results"])
+                name = title + f", {reward} reward" * (results.reward.nunique() > 1)
+                if table is not None:
+                    shown.tables[name] = table
+                if figure is not None:
+                    shown.figures[name] = figure
+    return shown

@@ -12,7 +12,7 @@ from dtkit.data.dataset import with_reward
 from dtkit.loading import load
 from dtkit.study.plans import Cell, Comparison, Study
 from dtkit.support.errors import DtkitError
-from dtkit.support.intervals import mean_interval
+from dtkit.support.intervals import ANY, detectable, mean_interval, widest
 
 HOLDS, FAILS, UNKNOWN = "holds", "does not hold", "cannot tell"
 
@@ -67,14 +67,17 @@ def _of_policies(comparison: Comparison, tables: Tables) -> Row:
     more, less = pd.concat(sides, axis=1).dropna().to_numpy(float).T
     if len(more) == 0:
         return {}
-    low, high = mean_interval(more - less)
+    limits = (-1, 1) if comparison.measure == "success" else ANY
     if len(more) > 1 and not comparison.method and comparison.measure != "loss":
         # Seeds that agree by chance must not claim more than their episodes show.
         episodes = tables["episodes"].query("dataset == @comparison.dataset")
         each = episodes.pivot(index=["seed", "episode"], columns="method", values=comparison.measure).astype(float)
-        by_start = mean_interval((each[comparison.more] - each[comparison.less]).dropna())
-        low, high = min(low, by_start[0]), max(high, by_start[1])
-    return {"of_more": more.mean(), "of_less": less.mean(), "low": low, "high": high, "seeds": len(more)}
+        by_start = (each[comparison.more] - each[comparison.less]).dropna()
+        low, high = widest(mean_interval(more - less, limits, len(by_start)), mean_interval(by_start, limits))
+    else:
+        low, high = mean_interval(more - less, limits)
+    row = {"of_more": more.mean(), "of_less": less.mean(), "low": low, "high": high, "seeds": len(more)}
+    return row | {"detectable": detectable((low, high), len(more))}
 
 
 def verdict(intervals: Iterable[tuple[float, float]]) -> str:
@@ -92,7 +95,7 @@ def judge(study: Study, tables: Tables) -> pd.DataFrame:
         parts: list[Row] = []
         for comparison in comparisons:
             row: Row = {"claim": claim} | comparison.model_dump()
-            row |= dict.fromkeys(("of_more", "of_less", "low", "high", "seeds"), math.nan)
+            row |= dict.fromkeys(("of_more", "of_less", "low", "high", "seeds", "detectable"), math.nan)
             if comparison.dataset in measured:
                 cell = next(cell for cell in study.cells if cell.dataset == comparison.dataset)
                 row |= _of_data(comparison, cell) if comparison.of_data else _of_policies(comparison, tables)
