@@ -181,7 +181,8 @@ DAMAGE = {
         lambda file: [demo["actions"].write_direct(-demo["actions"][()]) for demo in file["data"].values()]
     ),
     "0.1 s apart": put(STATES, lambda old: old * np.r_[2, np.ones(31)]),
-    "TwoArmLift is not supported": stating("TwoArmLift"),
+    "Juggle is not supported": stating("Juggle"),
+    "not those of TwoArmLift": stating("TwoArmLift", robots=["Panda", "Panda"]),
     "Dalek": stating("Lift", robots="Dalek"),
     "not a JSON object": edit(lambda file: file["data"].attrs.update(env_args="{")),
 }

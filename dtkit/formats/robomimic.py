@@ -20,6 +20,7 @@ from dtkit.sim.env import StateEnv
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.progress import progress_bar
 from dtkit.tasks.arms.arm import Arm
+from dtkit.tasks.arms.env_args import basic
 from dtkit.tasks.arms.panda import PandaTask
 from dtkit.tasks.arms.stock import OBSERVATION_KEYS
 from dtkit.tasks.finding import TASKS, arm_task
@@ -28,7 +29,13 @@ from dtkit.tasks.spec import Spec
 from dtkit.tasks.task import Recorded, Task
 
 KINDS = {"ph": "proficient", "mh": "multi-operator", "mg": "machine"}
-PUBLISHED = {"lift": ("ph", "mh", "mg"), "can": ("ph", "mh", "mg"), "square": ("ph", "mh"), "tool_hang": ("ph",)}
+PUBLISHED = {
+    "lift": ("ph", "mh", "mg"),
+    "can": ("ph", "mh", "mg"),
+    "square": ("ph", "mh"),
+    "tool_hang": ("ph",),
+    "transport": ("ph", "mh"),
+}
 NAMES = [f"robomimic/{task}-{kind}" for task, kinds in PUBLISHED.items() for kind in kinds]
 NAMES += [f"robomimic/{task}-all" for task, kinds in PUBLISHED.items() if len(kinds) > 1]
 SKILLS = ("better", "okay", "worse")
@@ -169,7 +176,7 @@ def _from_states(data: h5py.Group, labels: Labels, task: Arm) -> Dataset:
 
     if not task.is_absolute and _has_absolute_actions(data[next(iter(labels))], task, env):
         arm = task.controller | {"input_type": "absolute", "input_ref_frame": "world"}
-        controller = {"type": "BASIC", "body_parts": {"right": arm}}
+        controller = basic(arm, task.options.get("robots", "Panda"))
         return _from_states(data, labels, arm_task(task.env, task.options | {"controller_configs": controller}))
 
     # Everything is checked before the slow part begins. It is read again there, so that it need not fit in memory.

@@ -36,8 +36,27 @@ def robosuite() -> ModuleType:
     return robosuite
 
 
+def tasks() -> dict[str, Any]:
+    """robosuite's own, and any that a user has defined."""
+    return robosuite().environments.base.REGISTERED_ENVS
+
+
+def has_two_arms(env: str) -> bool:
+    return any(base.__name__ == "TwoArmEnv" for base in tasks().get(env, object).__mro__)
+
+
+def usual_robots(env: str) -> str | list[str]:
+    return ["Panda", "Panda"] if has_two_arms(env) else "Panda"
+
+
+def arms(env: Any) -> list[tuple[Any, str]]:
+    """Each robot with the name of each of its arms, in the order of their actions."""
+    return [(robot, arm) for robot in env.robots for arm in robot.arms]
+
+
 def make(env: str, options: dict[str, Any], **overrides: Any) -> Any:
-    settings = {"robots": "Panda", **copy.deepcopy(options), "reward_shaping": True, "ignore_done": True}
+    is_shaped = env != "TwoArmTransport"  # it has no shaped reward, and would pay nothing the first time it is asked
+    settings = {"robots": usual_robots(env), **copy.deepcopy(options), "reward_shaping": is_shaped, "ignore_done": True}
     suite = robosuite()
     try:
         return suite.make(env, **settings | overrides, has_offscreen_renderer=False, use_camera_obs=False)

@@ -9,6 +9,7 @@ import numpy as np
 
 from dtkit.records.columns import Columns
 from dtkit.records.pictures import SHAPE
+from dtkit.sim import suite
 from dtkit.sim.env import Rearranged
 from dtkit.support.errors import DtkitError
 from dtkit.support.files import digest
@@ -23,9 +24,10 @@ from dtkit.tasks.spec import Spec, TaskName
 from dtkit.tasks.square import Square
 from dtkit.tasks.task import Recorded, Task
 from dtkit.tasks.tool_hang import ToolHang
+from dtkit.tasks.transport import Transport
 from dtkit.tasks.walkers import HalfCheetah, Hopper, Walker2d
 
-_LISTED = (Lift(), Can(), Square(), ToolHang(), PushT(), Hopper(), Walker2d(), HalfCheetah())
+_LISTED = (Lift(), Can(), Square(), ToolHang(), Transport(), PushT(), Hopper(), Walker2d(), HalfCheetah())
 TASKS: dict[str, Task] = {task.name: task for task in _LISTED}
 CUSTOM = Recorded("custom")
 
@@ -49,10 +51,11 @@ def arm_task(env: str, settings: dict[str, Any]) -> Arm:
     """`settings` are robosuite's, of any generation."""
     options = env_args.options_from(env, settings)
     for task in TASKS.values():
-        if isinstance(task, Arm) and task.env == env and not options:
+        if isinstance(task, Arm) and (task.env, task.options) == (env, options):
             return task
-    robot, rate = options.get("robots", "Panda"), options.get("control_freq", 20)
+    robot, rate = options.get("robots", suite.usual_robots(env)), options.get("control_freq", 20)
     controller = Arm(env, env, options).controller["type"]
+    robot = robot if isinstance(robot, str) else " and ".join(robot)
     # Never the default task's name, so that it cannot be taken for it.
     name = f"{env} ({robot}, {controller}, {rate} Hz, {digest(options)[:6]})"
     return task_for(env, Arm, name=name, options=options)
@@ -79,11 +82,11 @@ def find_spec(name: TaskLike) -> Spec:
         return with_own_cameras(name.spec.task) if isinstance(name.spec.task, Gym) else Spec(name.spec.task)
     if name in gymnasium.registry:
         return with_own_cameras(task_for(name, Gym, name=name))
-    for env in env_args.single_arm_tasks():
+    for env in suite.tasks():
         if str(name).lower() == env.lower():
             return Spec(arm_task(env, {}))
     raise DtkitError(
-        f"Unknown task {name!r}. Choose from: {', '.join(TASKS)}, another single-arm robosuite task, a Gymnasium id, "
+        f"Unknown task {name!r}. Choose from: {', '.join(TASKS)}, another robosuite task, a Gymnasium id, "
         "or a function that makes an environment."
     )
 

@@ -1,4 +1,4 @@
-"""Any single-arm robosuite task, on stock robosuite."""
+"""Any robosuite task, with one arm or two, on stock robosuite."""
 
 import copy
 import re
@@ -20,16 +20,17 @@ from dtkit.sim.env import StateEnv
 from dtkit.sim.rendering import Camera, render
 from dtkit.support.errors import DtkitError
 from dtkit.tasks.arms.env_args import DEFAULT_CONTROLLER
-from dtkit.tasks.arms.stock import StockEnv, named_observation
+from dtkit.tasks.arms.stock import StockEnv, action_slices, named_observation
 from dtkit.tasks.task import Engine, Scoring, Sensor, Task, Video, View
 
 CAMERAS = ("agentview", "robot0_eye_in_hand", "frontview", "sideview")
-HAND_KINDS = {"robot0_eef_pos": "position", "robot0_eef_quat": "quaternion"}
+TWO_ARM_CAMERAS = ("robot1_eye_in_hand", "shouldercamera0", "shouldercamera1")
+HAND_KINDS = {"eef_pos": "position", "eef_quat": "quaternion"}
 STOCK = Engine("robosuite", processes=True, batch=8)  # an environment weighs 100 MB
 HAND_DOWN = np.array([np.pi, np.pi, 0]) / 2**0.5  # as an episode starts
 # Bodies that are drawn by their collision shapes. What stands still would take a third of a clip's time. The whole
 # robot's meshes would take nine tenths of a small picture's, and show no more.
-STILL, SKETCHED = "fixed_mount|robot0_link0", "fixed_mount|robot0|gripper0"
+STILL, SKETCHED = r"fixed_mount|robot\d_link0", r"fixed_mount|robot\d|gripper\d"
 LOCK = threading.RLock()  # guards the environments that `reference` shares
 
 
@@ -44,6 +45,18 @@ def without_jumps(turns: Float[np.ndarray, "step 3"]) -> Float[np.ndarray, "step
 
 def _joints(columns: np.ndarray, function: Any, states: Rows, scene: Scene) -> Rows:
     return function(states[:, columns])
+
+
+def _in_a_state(robot: Any, positions: int) -> dict[str, tuple[np.ndarray, Any]]:
+    """Each of a robot's sensors, as its columns of a state row and a function of them."""
+    joints, speeds = np.add(robot._ref_joint_pos_indexes, 1), 1 + positions
+    return {
+        "joint_pos": (joints, np.asarray),
+        "joint_pos_cos": (joints, np.cos),
+        "joint_pos_sin": (joints, np.sin),
+        "joint_vel": (np.add(robot._ref_joint_vel_indexes, speeds), np.asarray),
+        "gripper_qvel": (np.add(robot._ref_gripper_joint_vel_indexes.get("right") or [], speeds), np.asarray),
+    }
 
 
 def _body_tag(name: str) -> str:
@@ -63,8 +76,21 @@ class Arm(Task):
         with LOCK:
             env = reference(self)
             seen = named_observation(env)
-        observation = {key: (HAND_KINDS.get(key, "number"), len(part)) for key, part in seen.items()}
-        return Columns.declare({"observation": observation, "action": self._action_parts(env.action_dim)})
+        kinds = {key: HAND_KINDS.get("_".join(key.split("_")[-2:]), "number") for key in seen}
+        observation = {key: (kinds[key], len(part)) for key, part in seen.items()}
+        action = self._action_parts(env.action_dim) if len(suite.arms(env)) == 1 else self._parts_of_two(env)
+        return Columns.declare({"observation": observation, "action": action})
+
+    def _parts_of_two(self, env: Any) -> dict[str, Any]:
+        if not self.takes_poses:
+            return {"action": env.action_dim}
+        parts = {}
+        for index, (arm, grip) in enumerate(zip(action_slices(env), action_slices(env, "_gripper"), strict=True)):
+            parts[arm.start] = f"arm{index}", ("target" if self.is_absolute else "rate", arm.stop - arm.start)
+            if grip.stop > grip.start:
+                parts[grip.start] = f"grip{index}", ("switch", grip.stop - grip.start)
+        named = dict(parts[start] for start in sorted(parts))
+        return named if sum(size for _, size in named.values()) == env.action_dim else {"action": env.action_dim}
 
     def _action_parts(self, size: int) -> dict[str, Any]:
         if not self.takes_poses:
@@ -82,21 +108,14 @@ class Arm(Task):
         """The joints, and the scene's cameras."""
         with LOCK:
             env = reference(self)
-        robot, speeds = env.robots[0], 1 + env.sim.model.nq
-        joints = np.add(robot._ref_joint_pos_indexes, 1)
-        in_a_state = {
-            "joint_pos": (joints, np.asarray),
-            "joint_pos_cos": (joints, np.cos),
-            "joint_pos_sin": (joints, np.sin),
-            "joint_vel": (np.add(robot._ref_joint_vel_indexes, speeds), np.asarray),
-            "gripper_qvel": (np.add(robot._ref_gripper_joint_vel_indexes.get("right") or [], speeds), np.asarray),
-        }
         sensors = {
-            f"robot0_{name}": Sensor(len(columns), partial(_joints, columns, function))
-            for name, (columns, function) in in_a_state.items()
+            f"robot{index}_{name}": Sensor(len(columns), partial(_joints, columns, function))
+            for index, robot in enumerate(env.robots)
+            for name, (columns, function) in _in_a_state(robot, env.sim.model.nq).items()
             if len(columns)
         }
-        return sensors | {f"{name}_image": Sensor(0, partial(self.photograph, name)) for name in CAMERAS}
+        cameras = [*CAMERAS, *(name for name in TWO_ARM_CAMERAS if name in env.sim.model.camera_names)]
+        return sensors | {f"{name}_image": Sensor(0, partial(self.photograph, name)) for name in cameras}
 
     @property
     def engines(self) -> tuple[Engine, ...]:
@@ -126,7 +145,12 @@ class Arm(Task):
                 return actions.clip(*reference(self).action_spec)
         if not self.takes_poses:
             return actions
-        return np.hstack([actions[:, :3], without_jumps(actions[:, 3:6]), actions[:, 6:]])
+        with LOCK:
+            arms = action_slices(reference(self))
+        actions = actions.copy()
+        for turn in (slice(arm.start + 3, arm.stop) for arm in arms):
+            actions[:, turn] = without_jumps(actions[:, turn])
+        return actions
 
     # A scene is what differs between episodes but is not in their states. Most tasks have none.
 

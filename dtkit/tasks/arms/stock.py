@@ -19,7 +19,17 @@ def named_observation(env: Any) -> dict[str, np.ndarray]:
     env._update_observables(force=True)  # twice, because relative poses are one update late
     seen = env._get_observations(force_update=True)
     seen["object"] = seen["object-state"]
-    return {key: seen[key] for key in OBSERVATION_KEYS if len(seen.get(key, ()))}  # Wipe's tool has no fingers
+    prefixes = [robot.robot_model.naming_prefix + f"{arm}_" * (len(robot.arms) > 1) for robot, arm in suite.arms(env)]
+    first, *others = ([key.replace("robot0_", prefix) for key in OBSERVATION_KEYS] for prefix in prefixes)
+    keys = dict.fromkeys(sum(others, first))
+    return {key: seen[key] for key in keys if len(seen.get(key, ()))}  # Wipe's tool has no fingers
+
+
+def action_slices(env: Any, suffix: str = "") -> list[slice]:
+    """Where each arm's part of an action lies or, with `_gripper`, each gripper's."""
+    starts = dict(zip(env.robots, np.cumsum([0, *(robot.action_dim for robot in env.robots)]).tolist(), strict=False))
+    places = [(robot, robot._action_split_indexes.get(arm + suffix, (0, 0))) for robot, arm in suite.arms(env)]
+    return [slice(starts[robot] + start, starts[robot] + stop) for robot, (start, stop) in places]
 
 
 class StockEnv(StateEnv):
@@ -31,8 +41,8 @@ class StockEnv(StateEnv):
         self._built = self._model.body_mass.copy(), self._model.geom_size.copy()
         low, high = (limit.astype(np.float32) for limit in self.env.action_spec)
         if task.is_absolute:  # robosuite gives the limits of a change of pose, whatever the controller takes
-            arm = self.env.robots[0].part_controllers["right"].control_dim
-            low[:arm], high[:arm] = -np.inf, np.inf
+            for arm in action_slices(self.env):
+                low[arm], high[arm] = -np.inf, np.inf
         self.action_space = Box(low, high)
         self.observation_space = Box(-np.inf, np.inf, self.read().observation.shape)
 
@@ -48,18 +58,22 @@ class StockEnv(StateEnv):
         if self.task.placed:  # a reset places them anew
             self.task.set_scene(self._model, self.scene)
         self.restore(row)
-        arm = self.env.robots[0].part_controllers["right"]
-        arm.update_initial_joints(self.env.sim.data.qpos[arm.qpos_index])
-        arm.reset_goal()
+        for controller in self._controllers():
+            controller.update_initial_joints(self.env.sim.data.qpos[controller.qpos_index])
+            controller.reset_goal()
+
+    def _controllers(self) -> list[Any]:
+        return [robot.part_controllers[arm] for robot, arm in suite.arms(self.env)]
 
     def restore(self, row: Vector) -> None:
         self.env.sim.set_state_from_flattened(row)
         self.env.sim.forward()
-        self.env.robots[0].part_controllers["right"].new_update = True
+        for controller in self._controllers():
+            controller.new_update = True
 
     def command(self, action: Vector) -> None:
-        gripper = self.env.robots[0].gripper["right"]
-        gripper.format_action(action[len(action) - gripper.dof :])
+        for (robot, arm), part in zip(suite.arms(self.env), action_slices(self.env, "_gripper"), strict=True):
+            robot.gripper[arm].format_action(action[part])
 
     def move(self, action: Vector) -> None:
         with patch.object(self.env, "reward", lambda action: 0.0):  # Wipe pays for a mark once, and `read` must get it
