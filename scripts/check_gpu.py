@@ -1,21 +1,20 @@
-"""The first thing to run on a GPU. It is sized to take under 10 minutes, and writes rows for docs/results.md.
+"""Check and time training on a GPU, and write rows for docs/results.md. scripts/gpu_scores.py measures scores.
 
     python scripts/check_gpu.py --out gpu.md
     python scripts/check_gpu.py --device cpu --tiny      # only shows that it runs
 
-It checks each head's loss curve against float32 eager training, times a step against that, and trains and scores
-`paper-large`. The exit status is 1 if a curve strays.
+It checks each head's loss curve against float32 eager training, and times a step against that.
+The exit status is 1 if a curve strays.
 """
 
 import argparse
-import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import torch
-from eager import our_optimiser, seconds, step_times
+from eager import our_optimiser, step_times
 
 import dtkit as dt
 from dtkit.support.devices import choose_device
@@ -29,7 +28,6 @@ HEADS = {
     "choices": dt.Config(),
 }
 TOLERANCE = 0.15  # of the float32 loss's fall
-TRAINING_SECONDS = 240
 
 
 def loss_curve(data: dt.Dataset, config: dt.Config, device: torch.device, fast: bool) -> np.ndarray:
@@ -57,14 +55,6 @@ def rows(device: torch.device, tiny: bool) -> Iterator[tuple[str, str]]:
     for preset in ("paper-small",) if tiny else ("original", "paper-small", "paper-large"):
         ours, eager = step_times(data, preset, device)
         yield f"A `{preset}` step against eager float32", f"{ours:.1f} ms against {eager:.1f}, {eager / ours:.1f} times"
-
-    config = dt.Config.preset("paper-large")
-    steps = 2 if tiny else min(config.steps, int(TRAINING_SECONDS / ours * 1000))
-    with tempfile.TemporaryDirectory() as folder:
-        taken = seconds(lambda: dt.train(data, replace(config, steps=steps), folder, device=str(device)))
-        policy = dt.load_policy(folder, device=str(device))
-    result = dt.evaluate(policy, episodes=2 if tiny else 100, horizon=5 if tiny else 500)
-    yield f"`paper-large` on `lift-mixed`, {steps:,} steps in {taken:.0f} s", repr(result)
 
 
 if __name__ == "__main__":

@@ -61,9 +61,8 @@ def eager_step(data: dt.Dataset, config: dt.Config, device: torch.device) -> Ste
     def step(_: int) -> float:
         *window, actions = (part.to(device) for part in next(batches))
         mask = torch.ones_like(window[3][..., None]).bool()
-        speed = torch.ones(len(mask), 1, device=device)
         places = window[-1]  # only cameras read them
-        loss, _ = model.losses(Batch(Steps(*window), actions[:, :, None], mask, speed, places))
+        loss, _ = model.losses(Batch(Steps(*window), actions[:, :, None], mask, None, places))
         optimiser.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), config.clip)

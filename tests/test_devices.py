@@ -92,3 +92,16 @@ def test_the_gpu_check_runs(tmp_path):
     done = python(script, "--device", "cpu", "--tiny", "--out", tmp_path / "rows.md")
     assert done.returncode == 0, done.stdout + done.stderr
     assert (tmp_path / "rows.md").read_text().count("agrees") == 5
+
+
+@pytest.mark.slow
+def test_the_gpu_scores_run_with_no_network_and_no_notebook_libraries(tmp_path, monkeypatch):
+    for name in ("plotly", "IPython", "papermill", "robomimic"):
+        (tmp_path / f"{name}.py").write_text("raise ImportError")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    script = Path(__file__).parents[1] / "scripts" / "gpu_scores.py"
+    done = python(script, "--device", "cpu", "--tiny", "--out", tmp_path / "out")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert (tmp_path / "out" / "scores.txt").read_text().count("of 2, return") == 3
+    assert len(list(tmp_path.glob("out/*/results.csv"))) == 3

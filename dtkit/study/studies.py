@@ -2,7 +2,7 @@
 
 import logging
 import socket
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import Future, as_completed
 from contextlib import closing
 from functools import partial
@@ -99,6 +99,7 @@ def run_study(
     per_gpu: int = 4,
     device: str | None = None,
     command: str = "",
+    on_cell: Callable[[Cell, Scores], None] | None = None,
 ) -> pd.DataFrame:
     """One row a cell. A cell that failed has its cause under `error`, and is tried again by the next call."""
     folder = Path(folder).expanduser().absolute()
@@ -114,5 +115,7 @@ def run_study(
                 scores[cell.folder] = outcome.result()
             except Exception as error:
                 scores[cell.folder] = {"results": [{"error": str(error).strip() or repr(error)}]}
+            if on_cell:
+                on_cell(cell, scores[cell.folder])
             bar.update()
         return write_tables(study, scores, folder, command)
