@@ -41,6 +41,6 @@ def score(policy: dt.Policy) -> float:
 
 
 if __name__ == "__main__":
-    data, seeds = recordings(), [int(seed) for seed in sys.argv[1:]] or [20, 21, 22]
+    data, seeds = recordings(), [int(seed) for seed in sys.argv[1:]] or [23, 24, 25]
     scores = np.array([score(dt.train(data, dt.Config(seed=seed))) for seed in seeds])
     print(f"Each seed: {scores.round(3)}. Mean {scores.mean():.3f}, interval {np.round(mean_interval(scores), 3)}.")

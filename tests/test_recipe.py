@@ -58,17 +58,6 @@ def test_the_target_steers_with_no_reward(lifting):
     assert (unpaid_slow, unpaid_fast) == pytest.approx((slow, fast), rel=0.1)
 
 
-def test_steps_that_go_on_better_than_usual_count_for_more(lifting, lift):
-    model = lifting.model
-    buffer, _ = preparing.prepare(with_reward(lift), lifting.copy().model, torch.device("cpu"))
-    window = buffer.batch(buffer.spread(500), 1, 1).window
-    better = window._replace(return_to_go=window.return_to_go + 10 * (torch.arange(500) % 2)[:, None])
-    progress = model.condition.teach(better, model.states(better)).progress[:, 0]
-    won = model.condition.aims_to_succeed(better)[:, 0]
-    assert progress[1::2][won[1::2]].mean() > progress[::2][won[::2]].mean() + 0.2
-    assert (progress[~won] == 1).all()
-
-
 def test_shaky_actions_without_a_goal_are_taken_one_at_a_time():
     config = preparing.settle(dt.Config(), dt.load("hopper-mixed", scale=0.006))
     assert (config.head, config.chunk, config.time_warp) == ("mse", 1, False)

@@ -20,7 +20,6 @@ PerStep = Float[Tensor, " *steps"]
 class Taught(NamedTuple):
     values: Values
     loss: Tensor | float = 0.0  # of the condition's own network
-    progress: Tensor | float = 1.0  # a weight from 0 to 2, by how much better than usual each step goes on
 
 
 class Condition(nn.Module):
@@ -130,11 +129,10 @@ class Pace(Condition):
 class Advantage(Pace):
     """The pace less the median pace from this state. A network learns its quantiles there, by quantile regression."""
 
-    LEVELS: tuple[float, ...] = (0.03, 0.5, 0.7)
+    LEVELS: tuple[float, ...] = (0.03, 0.5, 0.65)
     GAIN = 1.5  # in a rollout, so that a lag is made up before the end
     SPEED_GAIN = 2.5  # the same for the speed, which can afford more
     SLOWEST = 0.25  # of a plan's own speed
-    SHARPNESS = 2  # of the weights by progress, in mean absolute advantages
     SCALE = 2.5  # to a deviation of about 1
 
     def __init__(self, problem: Problem, features: int, width: int) -> None:
@@ -149,12 +147,7 @@ class Advantage(Pace):
         errors = (pace[..., None] - quantiles).unbind(-1)
         pinball = sum(error * (level - 1.0 * (error < 0)) for level, error in zip(self.LEVELS, errors, strict=True))
         counted = real_steps(window) & self.aims_to_succeed(window)
-        advantage = errors[len(errors) // 2].detach() * counted
-        usual = advantage.abs().sum() / counted.sum().clamp(min=1)
-        progress = 2 * (self.SHARPNESS * advantage / usual.clamp(min=self.NOISE)).sigmoid()
-        return Taught(
-            self.relative(window, self.blurred(pace), quantiles.detach()), (pinball * counted).mean(), progress
-        )
+        return Taught(self.relative(window, self.blurred(pace), quantiles.detach()), (pinball * counted).mean())
 
     def forward(self, window: Steps, states: States) -> Values:
         """Asked for a pace that the data never shows from a state, a model skips ahead or stalls."""

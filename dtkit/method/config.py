@@ -24,7 +24,6 @@ class Config:
     episodes: Literal["all", "best"] = "all"  # the best are the successes or, without a goal, the top tenth
     emphasis: Number = Field(default=_OPEN, ge=0, le=1)  # the share of samples kept for the best episodes
     prefer_smooth: bool = _OPEN  # that share passes over episodes whose actions shake
-    prefer_progress: bool = True  # a step counts for more where its advantage is high
     drop_pauses: bool = _OPEN  # leave out idle steps, and put them back evenly for a low target
     holdout: Number = Field(default=0.05, ge=0, le=0.5)  # the share of episodes kept for the held-out loss
 
@@ -108,7 +107,6 @@ OPEN = [name for name, field in vars(Config)["__pydantic_fields__"].items() if f
 _PLAIN = {
     "emphasis": 0,
     "prefer_smooth": False,
-    "prefer_progress": False,
     "observation_noise": 0,
     "time_warp": False,
     "mirror": False,

@@ -213,8 +213,6 @@ class DecisionTransformer(nn.Module):
         taught = self.condition.teach(window, states)
         hidden = self(window, states, taught.values)
         counted = batch.mask[..., 0] if weights is None else batch.mask[..., 0] * weights
-        if self.config.prefer_progress:
-            counted = counted * taught.progress
         targets = [hidden, self.inputs.encode(batch.actions, window.observation, batch.hands), batch.mask, counted]
         if getattr(self.head, "last_step_only", False):
             targets = [last_step(each, window) for each in targets]

@@ -89,7 +89,7 @@ def _to_3(stored: Stored) -> None:
 def _to_4(stored: Stored) -> None:
     config = stored["config"] = {"use_offsets": True, "encoder": "small", "freeze_encoder": True} | stored["config"]
     stored["problem"] = {"planar": None, "tracked": [], "tasks": []} | stored.pop("shape")
-    config |= {"drop_pauses": False, "use_sums": False, "prefer_progress": False}
+    config |= {"drop_pauses": False, "use_sums": False}
     stored["gives_up"] = config["condition"] == "advantage"
     guidance = config.pop("guidance")
     if config["condition"] == "capped-pace":

@@ -1,6 +1,6 @@
-# The files come from scripts/prepare_human_data.py. Seeds below 10 were used in tuning.
+# The files come from scripts/prepare_human_data.py. Seeds below 13 were used in tuning.
 datasets: [runs/data/square-50.hdf5, runs/data/square-mixed.hdf5]
-seeds: [10, 11, 12]
+seeds: [13, 14, 15]
 episodes: 200
 methods:
   Default:

@@ -1,12 +1,11 @@
-# The files come from scripts/prepare_human_data.py. Tuning used seeds below 20, and the first file alone.
+# The files come from scripts/prepare_human_data.py. Tuning used seeds below 23, and the first file alone.
 datasets: [runs/data/pusht-90.hdf5, runs/data/pusht-116.hdf5]
-seeds: [20, 21, 22]
+seeds: [23, 24, 25]
 episodes: 200
 methods:
   Default:
   BC: {<<: &ninety {datasets: runs/data/pusht-90.hdf5}, preset: bc}
   No quantile network: {<<: *ninety, condition: pace}
-  No progress weights: {<<: *ninety, prefer_progress: false}
   No frame: {<<: *ninety, use_rotations: false}
   No mirror: {<<: *ninety, mirror: false}
   No ranks: {<<: *ninety, use_ranks: false}
@@ -14,6 +13,6 @@ methods:
 views:
   Scores: &all
     dataset: runs/data/pusht-90.hdf5
-    methods: [Default, BC, No quantile network, No progress weights, No frame, No mirror, No ranks, No observation noise]
+    methods: [Default, BC, No quantile network, No frame, No mirror, No ranks, No observation noise]
   In pairs: {<<: *all, kind: paired}
   The other episodes: {dataset: runs/data/pusht-116.hdf5, methods: [Default]}

@@ -10,12 +10,11 @@ methods:
   Operator 1: {quality: operator 1}
   Operator 2: {quality: operator 2}
   BC: {<<: &brief {score_episodes: 50}, preset: bc}
-  No progress weights: {<<: *brief, prefer_progress: false}
-  No ranks: {<<: *brief, use_ranks: false}
+  No quantile network: {<<: *brief, condition: pace}
   No running sums: {<<: *brief, use_sums: false}
-  Pauses kept: {<<: *brief, drop_pauses: false}
+  Pauses kept: {drop_pauses: false, score_episodes: 25}
 views:
   Scores:
     dataset: runs/data/so100.hdf5
-    methods: [Default, Operator 0, Operator 1, Operator 2, BC, No progress weights, No ranks, No running sums, Pauses kept]
+    methods: [Default, Operator 0, Operator 1, Operator 2, BC, No quantile network, No running sums, Pauses kept]
   Steering: {dataset: runs/data/so100.hdf5, methods: [Default], kind: sweep}

@@ -4,8 +4,6 @@ datasets: [runs/data/square-human.hdf5]
 views:
   Scores: &all
     dataset: runs/data/square-human.hdf5
-    methods:
-      [Default, BC, No quantile network, No progress weights, No time warping, No goal poses, No frame, No mirror,
-       No ranks, No observation noise]
+    methods: [Default, BC, No quantile network, No goal poses, No frame, No mirror]
   In pairs: {<<: *all, kind: paired}
-  Steering: {<<: *all, kind: sweep, methods: [Default, No quantile network, No time warping]}
+  Steering: {<<: *all, kind: sweep, methods: [Default, No time warping]}
