@@ -45,7 +45,9 @@ def has_bf16(device: torch.device) -> bool:
     """In hardware. Emulated, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    # oneDNN does the products, and may be held to older instructions than the processor has.
+    is_allowed = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported() and is_allowed
 
 
 @contextmanager
