@@ -4,7 +4,7 @@ CONDA := $(shell command -v micromamba || command -v mamba || command -v conda)
 # Software OpenGL for video, and robosuite's evdev, which pip cannot compile when the path holds a space.
 LINUX_ONLY := mesalib libegl libgl libglib evdev
 
-.PHONY: report lab test test-all test-slow
+.PHONY: report lab test test-all test-slow test-lerobot
 
 report: .venv/.installed-test
 	$(PYTHON) -m dtkit report $(ARGS)
@@ -23,6 +23,19 @@ test-all: test test-slow
 # Needs Chromium on the PATH.
 test-slow: .venv/.installed-all
 	$(PYTHON) -m pytest -m slow
+
+# Installs the newest LeRobot, which takes 6 GB. Needs conda or Python 3.12.
+test-lerobot: .venv/.installed-test .venv-lerobot/.installed
+	$(PYTHON) -m pytest tests/test_lerobot_rollout.py
+
+.venv-lerobot/.installed:
+ifneq ($(CONDA),)
+	"$(CONDA)" create --quiet --yes --prefix "$$PWD/.venv-lerobot" --override-channels --channel conda-forge python=3.12 pip
+else
+	python3.12 -m venv .venv-lerobot
+endif
+	.venv-lerobot/bin/python -m pip install --quiet "lerobot[core-scripts]" mujoco
+	touch $@
 
 $(PYTHON):
 ifneq ($(CONDA),)

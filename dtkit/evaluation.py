@@ -11,6 +11,7 @@ from dtkit.data.dataset import Dataset, declare
 from dtkit.data.rollouts import episode_seeds, roll_out
 from dtkit.policy import Policy
 from dtkit.records.episodes import Running, Vector
+from dtkit.records.named import NamedArray
 from dtkit.run.results import Result, check_policy, play, score
 from dtkit.run.table import note_scores
 from dtkit.support.errors import DtkitError
@@ -47,15 +48,6 @@ def sweep(
     return pd.DataFrame([result.row() | {"in_data": policy.covers(result.target)} for result in results])
 
 
-class Observation(np.ndarray):
-    """A flat observation whose parts can also be taken by name."""
-
-    parts: dict[str, np.ndarray]
-
-    def __getitem__(self, index: Any) -> Any:
-        return self.parts[index] if isinstance(index, str) else np.asarray(self)[index]
-
-
 def collect(
     task: TaskLike,
     policy: Policy | Callable[[Vector], Any],
@@ -75,11 +67,10 @@ def collect(
         function = policy
 
         def actor(running: Running) -> np.ndarray:
-            observation = running.observations[0].copy().view(Observation)
-            observation.parts = {key: running.observations[0, at].copy() for key, at in spec.slices.items()}
+            parts = {key: running.observations[0, at].copy() for key, at in spec.slices.items()}
             if spec.cameras and running.look:
-                observation.parts |= dict(zip(spec.cameras, running.look()[0], strict=True))
-            return spec.task.limit(np.array([function(observation)]))
+                parts |= dict(zip(spec.cameras, running.look()[0], strict=True))
+            return spec.task.limit(np.array([function(NamedArray.of(running.observations[0], parts))]))
 
         # One episode at a time, because the function may keep state.
         recorded = roll_out(spec, lambda batch: actor, seeds, one_at_a_time=True, label="Collecting", **options)

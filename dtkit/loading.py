@@ -61,13 +61,15 @@ def load(
     task: TaskLike | None = None,
     keys: str | Sequence[str] | None = None,
     columns: Mapping[str, Any] | None = None,
+    labels: PathLike | None = None,
     mask: str | None = None,
     scale: float = 1.0,
 ) -> Dataset:
     """Whole episodes with the simulator's dense reward, from a name, a path, or a list of them.
 
     `task` is for files that do not say. `keys` chooses observations and cameras, and `columns` says what they and the
-    actions mean. `mask` keeps the episodes of one mask. `scale` shrinks the generated datasets, and never a file.
+    actions mean. `labels` is a CSV file of outcomes and bad stretches. `mask` keeps the episodes of one mask. `scale`
+    shrinks the generated datasets, and never a file.
     """
     check_source(source)
     if isinstance(scale, bool) or not isinstance(scale, Real) or not 0 < float(scale) <= 100:
@@ -93,6 +95,7 @@ def load(
                 raise DtkitError(f"{sources[0]} and {each} do not go together. {error}") from None
     assert data is not None
     data = declare(data, columns)
+    data = data if labels is None else data.with_labels(labels)
     data = data if mask is None else data.filter(mask=mask)
     cache.keep()
     return data

@@ -4,6 +4,8 @@ import copy
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
+from importlib import import_module
 from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -17,14 +19,16 @@ from torch import Tensor, nn
 from dtkit.method.config import Config
 from dtkit.method.heads import Noise
 from dtkit.method.inputs import Chunks, Steps, windows_at
+from dtkit.method.limits import Limits, Plans
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.own import OwnModel
 from dtkit.records.episodes import Rows, Running
 from dtkit.records.pictures import Pictures, fitted
-from dtkit.records.rewards import Paying, Rule
+from dtkit.records.rewards import Paying, Progress, Rule
 from dtkit.support.errors import DtkitError, check_choice, check_count
 from dtkit.support.files import PathLike
 from dtkit.support.tensors import Weights, weights_hash
+from dtkit.tasks import readings
 from dtkit.tasks.spec import Spec, TaskName
 
 if TYPE_CHECKING:
@@ -101,11 +105,10 @@ class Policy:
         networks: dict[str, Any] = {name: copy.deepcopy(part).to(device) for name, part in self.networks.items()}
         return replace(self, **networks, _actor=None)
 
-    def export(self, path: PathLike) -> Path:
-        """Write the model as ONNX. It takes observations and gives actions in the data's own units."""
-        from dtkit.method.onnx import export
-
-        return export(self.copy("cpu"), Path(path).expanduser())
+    def export(self, path: PathLike, format: str = "onnx") -> Path:
+        """Write an `onnx` file, or a `lerobot` folder. Both take observations and give actions in the data's units."""
+        check_choice("format", format, ("onnx", "lerobot"))
+        return import_module(f"dtkit.export.{format}").export(self.copy("cpu"), Path(path).expanduser())
 
     # Targets
 
@@ -183,38 +186,40 @@ class Policy:
         """Start an episode of your own loop. `seed` fixes its samples. `task` is for data that had several."""
         self._actor = Actor(self, [self.choose_target(target)], [seed], temperature, task)
 
-    def _flat(self, observation: Any) -> Float[np.ndarray, "1 observation"]:
-        if isinstance(observation, tuple) and len(observation) == 2 and isinstance(observation[1], Mapping):
-            raise DtkitError("act() got the (observation, info) pair that reset() returns. Pass the observation alone.")
-        parts = [observation]
-        if isinstance(observation, Mapping):
-            self.spec.check_keys(observation, "act()")
-            parts = [observation[key] for key in self.spec.slices]
-        elif self.spec.cameras:
-            raise DtkitError(f"This policy has cameras, so act() takes a dict of {', '.join(self.keys)}.")
-        try:
-            flat = np.concatenate([np.zeros(0, np.float32), *(np.asarray(part, np.float32).ravel() for part in parts)])
-        except (TypeError, ValueError) as error:
-            raise DtkitError(f"act() takes an array of numbers or a dict of them, not {observation!r:.80}.") from error
-        if self.up_to_date and len(flat) == self.model.problem.observations:
-            flat = self.up_to_date(torch.from_numpy(flat)).numpy()
-        return flat[None]
-
     def act(
-        self, observation: ArrayLike | Mapping[str, ArrayLike], reward: float | None = None, success: bool = False
+        self,
+        observation: ArrayLike | Mapping[str, ArrayLike],
+        reward: float | None = None,
+        success: bool = False,
+        *,
+        target: float | None = None,
     ) -> Shaped[np.ndarray, "..."]:
         """`reward` and `success` are what the environment gave for the last action. The policy applies its rule.
 
-        Without a reward, it estimates one from the observation.
+        Without a reward, it estimates one from the observation. `target` replaces the episode's from here on.
         """
-        if self._actor is None:
+        spec, actor = self.spec, self._actor
+        if actor is None:
             raise DtkitError("Call reset(target) at the start of each episode, before act().")
+        seen: Any = readings.by_key(spec, observation) if isinstance(observation, Mapping) else observation
+        numbers = readings.flat(spec, seen)
+        if len(numbers) == self.model.problem.observations:
+            if self.up_to_date:
+                numbers = self.up_to_date(torch.from_numpy(numbers)).numpy()
+            if actor.limits and (actor.time == 0 or not self.engines):  # in a simulator, things may fall far
+                actor.limits.check(numbers, partial(spec.names, len(numbers)))
+        if target is not None:
+            actor.retarget([self.choose_target(target)])
+        if actor.limits and not self.engines and actor.time == self.horizon:
+            actor.restart_clock()
 
         def look() -> Pictures:
-            return np.array([[fitted(observation[camera], camera) for camera in self.spec.cameras]])  # type: ignore[index, call-overload]
+            return np.array([[fitted(seen[camera], camera) for camera in spec.cameras]])
 
-        outcome = None if reward is None else np.array([reward]), np.array([bool(success)])
-        return self._actor(Running(np.array([0]), self._flat(observation), *outcome, look))[0]
+        is_estimated = reward is None or isinstance(self.rule, Progress)
+        outcome = None if is_estimated else np.array([reward]), np.array([bool(success)])
+        action = actor(Running(np.array([0]), numbers[None], *outcome, look))[0]
+        return readings.named_action(spec, action) if readings.has_named_joints(spec, observation) else action
 
 
 class Actor:
@@ -232,6 +237,7 @@ class Actor:
         self.model = policy.model.eval()
         self.config, self.problem = policy.config, policy.model.problem
         self.paying = Paying(policy.rule)
+        self.limits = Limits(**policy.record["limits"]) if "limits" in policy.record else None  # older runs have none
         self.temperature = policy.choose_temperature(temperature)
         if self.problem.tasks and task is None:
             raise DtkitError(
@@ -259,6 +265,18 @@ class Actor:
         self.return_to_go = np.array(targets, dtype=float)
         self.successes = np.zeros(len(targets), np.int64)
         self.time = 0
+        self.has_acted = False
+
+    def retarget(self, targets: Sequence[float]) -> None:
+        """What has been earned so far still counts."""
+        given = self._tensor(np.array(targets))
+        self.return_to_go += (given - self.targets).cpu().numpy()
+        self.targets = given
+
+    def restart_clock(self) -> None:
+        """The model knows no time beyond the data's longest episode."""
+        self.time = 0
+        self.return_to_go = self.targets.cpu().numpy().astype(float)
 
     def __call__(self, running: Running) -> Shaped[np.ndarray, "running ..."]:
         observations, slots = running.observations, running.slots
@@ -269,7 +287,7 @@ class Actor:
         self._remember(running)
         place = self.time % self.config.execute
         if place == 0:
-            self.chunks[slots] = self._plan(slots).cpu().numpy()
+            self.chunks[slots] = self._joined(self._plan(slots).cpu().numpy(), running)
         actions = self._followed(running, place) if self.model.inputs.hand else self.chunks[slots, place]
         self.previous[slots] = self.actions[slots]
         if self.problem.discrete:
@@ -278,10 +296,21 @@ class Actor:
         else:
             self.actions[slots] = self.taken[slots] = actions
         self.time += 1
+        self.has_acted = True
         return self.actions[slots]
 
     def _tensor(self, values: np.ndarray) -> Tensor:
         return torch.as_tensor(values, dtype=torch.float32, device=self.model.device)
+
+    def _joined(self, plans: Plans, running: Running) -> Plans:
+        """The first plan starts from where the robot is, as far as that is declared."""
+        if not (self.limits and any(self.limits.joins)) or self.config.execute == 1:
+            return plans
+        previous = self.taken[running.slots] if self.has_acted else plans[:, 0].copy()
+        for column, position in enumerate(() if self.has_acted else self.problem.tracked):
+            if position is not None:
+                previous[:, column] = running.observations[:, position]
+        return self.limits.joined(plans, previous, self.config.execute)
 
     def _followed(self, running: Running, place: int) -> Rows:
         inputs, slots = self.model.inputs, running.slots

@@ -87,8 +87,7 @@ def train(
         problem = folder.Checked.of(record, run).problem
     else:
         record = made_from | preparing.record_of(data, config, problem)
-        if first and "guidance" in first.record:
-            record["guidance"] = first.record["guidance"]
+        record = preparing.inherited(record, first.record) if first else record
 
     with seeded(place, config.seed):
         network = DecisionTransformer(config, problem, model, older_condition(record)).to(place)

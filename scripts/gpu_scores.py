@@ -45,7 +45,7 @@ def shrunk(study: Study) -> Study:
 
 
 def note(cell: Cell, scores: Scores) -> None:
-    (row,) = scores["results"]
+    row = scores["results"][0]
     outcome = row.get("error") or f"{row['success']:.0%} of {row['episodes']}, return {row['return']:.1f}"
     line = f"{time.monotonic() - began:6.0f} s  {cell.dataset}, {cell.method}, seed {cell.seed}: {outcome}"
     print(line, flush=True)

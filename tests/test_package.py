@@ -13,7 +13,7 @@ import dtkit as dt
 PACKAGE = Path(dt.__file__).parent
 # The method comes before the simulator, so that it can know neither tasks nor formats.
 LAYERS = ["support", "records", "method", "sim", "tasks", "data", "demos", "formats", "loading", "policy", "practice"]
-LAYERS += ["run", "evaluation", "training", "improving", "study", "show"]
+LAYERS += ["run", "export", "evaluation", "offline", "reviewing", "training", "improving", "study", "show"]
 
 
 def test_importing_is_silent_and_loads_nothing_heavy():

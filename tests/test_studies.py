@@ -193,3 +193,17 @@ def test_a_killed_study_leaves_no_workers_or_drafts(lift, path):
     assert workers
     wait_for(lambda: not any(map(alive, workers)))
     assert list(path.parent.rglob(".draft-*")) == []
+
+
+def test_one_run_is_scored_at_several_temperatures(lift, path, tmp_path):
+    cooler = "DT at temperature 0.5"
+    methods = "methods: {DT: {preset: paper-small, temperatures: [0.5]}}\n"
+    claim = f"claims: {{Cooler: {{dataset: lift-mixed, measure: return, more: {cooler}, less: DT}}}}\n"
+    path.write_text(STUDY.partition("methods:")[0] + methods + claim)
+    folder = tmp_path / "out"
+    assert main(["study", str(path), "--out", str(folder)]) == 0
+    results = read_tables(folder)[1]["results"].set_index(["method", "seed"])["return"]
+    runs = sorted(folder.glob("*/run.json"))
+    expected = dt.evaluate(dt.load_policy(runs[0].parent), episodes=2, temperature=0.5, horizon=4).mean_return
+    assert len(runs) == 2 and results["DT", 0] != results[cooler, 0] == pytest.approx(expected, rel=1e-5)
+    assert pd.read_csv(folder / "claims.csv").of_more[0] == pytest.approx(results[cooler].mean(), rel=1e-4)

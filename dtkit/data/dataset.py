@@ -13,12 +13,12 @@ import numpy as np
 from jaxtyping import Float
 from numpy.typing import ArrayLike
 
-from dtkit.data import arrays, saved
+from dtkit.data import arrays, labels, progress, saved
 from dtkit.data.filming import filmed
 from dtkit.records.columns import ACTION, Columns
 from dtkit.records.episodes import STEP_ARRAYS, Episode
 from dtkit.records.pictures import Picture, read_frames
-from dtkit.records.rewards import Dense, Paying, Rule, Sparse, SuccessBonus, describe_rule
+from dtkit.records.rewards import Dense, Paying, Progress, Rule, Sparse, SuccessBonus, describe_rule
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.files import PathLike
 from dtkit.tasks.finding import TaskLike, find_spec
@@ -27,7 +27,7 @@ from dtkit.tasks.spec import Spec, TaskName
 if TYPE_CHECKING:
     import pandas as pd
 
-REWARDS = ("auto", "bonus", "dense", "sparse")  # as notebooks and studies name them
+REWARDS = ("auto", "bonus", "dense", "sparse", "progress")  # as notebooks and studies name them
 
 
 def _check_sizes(episodes: Iterable[Episode]) -> None:
@@ -94,14 +94,27 @@ class Dataset(Sequence[Episode]):
         has_goal = bool(self.spec.task.engines) and self.spec.task.scoring.ends_at_success
         return has_goal or any(episode.judged or episode.success for episode in self)
 
+    @property
+    def has_simulator(self) -> bool:
+        return bool(self.spec.task.engines)
+
+    @property
+    def has_rewards(self) -> bool:
+        """Whether anything but success was recorded. A simulator always pays something."""
+        is_recorded = not isinstance(self.rule, Progress) and any(episode.has_rewards for episode in self)
+        return is_recorded or self.has_simulator
+
     @cached_property
     def fingerprint(self) -> str:
         """A hash of what was recorded, and of its rewards."""
         content = hashlib.sha256(json.dumps(replace(self.spec, declared=Columns()).describe(), sort_keys=True).encode())
         has_tasks = len({episode.task for episode in self}) > 1
-        for episode in self:
+        is_learned = isinstance(self.rule, Progress)  # such rewards round differently on another processor
+        content.update(b"progress" * is_learned)
+        for episode in _as_recorded(self):
             films = "".join(Path(film).name for film in episode.films)
             content.update(f"{len(episode)}{films}{episode.task * has_tasks}".encode())
+            content.update(episode.marked("bad").tobytes() if episode.marked("bad").any() else b"")
             for name in STEP_ARRAYS:
                 content.update(getattr(episode, name).tobytes())
         return content.hexdigest()[:16]
@@ -164,9 +177,14 @@ class Dataset(Sequence[Episode]):
         reward = self.rule or (Sparse() if self.spec.sparse else Dense())
         return f"Dataset({self.task}, {len(self)} episodes, {sum(map(len, self))} steps, reward {reward})"
 
-    def labelled(self, **labels: Any) -> "Dataset":
-        """The same episodes, with these of their labels changed."""
-        return Dataset((replace(episode, **labels) for episode in self), self.spec, self.rule)
+    def labelled(self, **changes: Any) -> "Dataset":
+        """The same episodes, with these of their fields changed."""
+        return Dataset((replace(episode, **changes) for episode in self), self.spec, self.rule)
+
+    def with_labels(self, path: PathLike) -> "Dataset":
+        """With the outcomes, bad stretches and take-overs in a CSV file. An episode with no row stays as it is."""
+        episodes = labels.labelled(_as_recorded(self), Path(path).expanduser(), self.has_simulator)
+        return relabel(Dataset(episodes, self.spec), self.rule) if self.rule else Dataset(episodes, self.spec)
 
     def with_success(self, success: Sequence[bool] | Callable[[Episode], bool]) -> "Dataset":
         """For recordings that do not say: a flag for each episode's last step. With no rewards, it is paid 1."""
@@ -174,7 +192,7 @@ class Dataset(Sequence[Episode]):
             raise DtkitError("with_success() is for data with no simulator to judge it, before it is relabelled.")
         given = [bool(success(episode)) for episode in self] if callable(success) else success
         arrays.check_lengths("with_success()", episodes=self, success=arrays.flags(given, "success", "with_success()"))
-        has_rewards = any(not np.array_equal(episode.dense, episode.successes) for episode in self)
+        has_rewards = self.has_rewards
         episodes = []
         for episode, flag in zip(self, given, strict=True):
             successes = np.append(np.zeros(len(episode) - 1, bool), bool(flag))
@@ -273,8 +291,13 @@ def check_labelled(data: Dataset, need: str) -> None:
     if data.has_success and (missing := sum(not episode.is_labelled for episode in data)):
         raise DtkitError(
             f"{need} must know which episodes succeeded, and {missing} of the {len(data)} have no label. Label them "
-            "with with_success(), or keep the others with filter(lambda episode: episode.is_labelled)."
+            "with with_labels() or with_success(), or keep the others with filter(lambda episode: episode.is_labelled)."
         )
+
+
+def _as_recorded(data: Dataset) -> list[Episode]:
+    """`Progress` stands in for the dense reward, and no other rule must see that."""
+    return list(map(arrays.paid_on_success, data) if isinstance(data.rule, Progress) else data)
 
 
 def relabel(data: Dataset, rule: Rule) -> Dataset:
@@ -282,7 +305,13 @@ def relabel(data: Dataset, rule: Rule) -> Dataset:
     paying = Paying(rule)
     if isinstance(rule, Sparse | SuccessBonus):
         check_labelled(data, str(rule))
-    episodes = map(Episode.until_success, data) if data.spec.task.scoring.ends_at_success else data
+    is_cut = data.spec.task.scoring.ends_at_success
+    episodes = [each.until_success() if is_cut or each.marked("success").any() else each for each in _as_recorded(data)]
+    if isinstance(rule, Progress):
+        if data.has_rewards:
+            raise DtkitError("Progress() is for data with no rewards and no simulator. Use SuccessBonus() or Dense().")
+        curves = progress.estimate(episodes).curves
+        episodes = [replace(episode, dense=curve) for episode, curve in zip(episodes, curves, strict=True)]
     paid = [replace(episode, rewards=paying.rewards(episode)) for episode in episodes]
     if describe_rule(rule)["kind"] == "function":
         for episode in paid[:: 1 + len(paid) // 8]:
@@ -313,7 +342,7 @@ def with_reward(data: Dataset, reward: str | Rule = "auto", bonus: float | None 
     if callable(reward):
         return data if reward == data.rule else relabel(data, reward)
     check_choice("reward", reward, REWARDS)
-    named: dict[str, Rule] = {"bonus": SuccessBonus(), "dense": Dense(), "sparse": Sparse()}
+    named: dict[str, Rule] = {"bonus": SuccessBonus(), "dense": Dense(), "sparse": Sparse(), "progress": Progress()}
     rule = named.get(reward) or data.rule or data.spec.default_rule
     if bonus is not None:
         if not isinstance(rule, SuccessBonus):

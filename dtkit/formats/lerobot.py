@@ -20,7 +20,7 @@ from dtkit.data.dataset import Dataset
 from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
 from dtkit.formats import downloads, mp4
 from dtkit.records.columns import ACTION, Columns, Part
-from dtkit.records.episodes import Episode
+from dtkit.records.episodes import Episode, Mark, stretches
 from dtkit.records.pictures import is_picture, keep_film
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.progress import progress_bar
@@ -33,7 +33,7 @@ Feature = dict[str, Any]  # what it says of one column
 NAMES = ["lerobot/<id>"]
 VERSIONS = ("v3.0", "v2.1", "v2.0")
 INFO, PINNED = "meta/info.json", "lerobot-by-commit"
-STATE, REWARD, SUCCESS = "observation.state", "next.reward", "next.success"
+STATE, REWARD, SUCCESS, TAKEOVER = "observation.state", "next.reward", "next.success", "intervention"
 
 
 def matches(path: Path) -> bool:
@@ -151,6 +151,11 @@ class Store:
             raise DtkitError(f"{self.name}: {file} has {len(rows)} of episode {index}'s {length} steps. Repair either.")
         return rows
 
+    def video(self, listing: Listing, camera: str) -> tuple[str, float]:
+        """Its file, and the second at which the episode starts in it."""
+        file = self._path("video_path", listing, f"videos/{camera}", video_key=camera)
+        return file, listing.get(f"videos/{camera}/from_timestamp", 0)
+
     def pictures(self, listing: Listing, rows: Any, camera: str, where: str) -> Iterator[Any]:
         feature, fps = self.features[camera], self.info["fps"]
         if any(value for name, value in (feature.get("info") or {}).items() if name.endswith("is_depth_map")):
@@ -160,12 +165,21 @@ class Store:
             return (each if each.mode[0] in "IF" else each.convert("RGB") for each in images)  # those modes are depths
         if feature["dtype"] != "video":
             return iter(arrow.to_numpy(rows[camera]).astype(feature["dtype"]).reshape(-1, *feature["shape"]))
-        path = self.file(self._path("video_path", listing, f"videos/{camera}", video_key=camera))
+        file, start = self.video(listing, camera)
+        path = self.file(file)
         has_times = "timestamp" in rows.column_names
         times = arrow.to_numpy(rows["timestamp"]) if has_times else arrow.to_numpy(rows["frame_index"]) / fps
-        start = listing.get(f"videos/{camera}/from_timestamp", 0)
         wanted = arrays.column(times, "timestamp", where).astype(float) + start
         return mp4.nearest_frames(path, self._frame_times(path), wanted, 0.501 / fps, where)
+
+
+def footage(folder: Path, name: str) -> list[tuple[Path, float]]:
+    """Each of an episode's videos that is on disk, with the second at which the episode starts in it."""
+    store = Store(folder)
+    cameras = [key for key, feature in store.features.items() if feature["dtype"] == "video"]
+    listings = [each for each in store.listings() if f"episode_{each['episode_index']}" == name]
+    videos = [store.video(listing, camera) for listing in listings for camera in cameras]
+    return [(path, start) for file, start in videos if (path := store.find(file))]
 
 
 def _names(feature: Feature) -> list[str]:
@@ -213,12 +227,13 @@ def _spec(store: Store, keys: Sequence[str] | None) -> Spec:
 
 def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) -> Episode:
     where = f"{store.name}, episode {listing['episode_index']}"
-    numeric = [*spec.slices, store.action, *filter(store.features.__contains__, (REWARD, SUCCESS))]
+    numeric = [*spec.slices, store.action, *filter(store.features.__contains__, (REWARD, SUCCESS, TAKEOVER))]
     shown = ["timestamp" if store.features[camera]["dtype"] == "video" else camera for camera in spec.cameras]
     rows = store.steps(listing, tuple(dict.fromkeys([*numeric, *shown, "task_index"])))
     parts = {name: arrow.to_numpy(rows[name]) for name in numeric}
     indices = arrow.to_numpy(rows["task_index"]).ravel().tolist() if "task_index" in rows.column_names else []
     told = dict.fromkeys(indices)
+    taken_over = stretches(arrays.flags(parts[TAKEOVER], TAKEOVER, where)) if TAKEOVER in parts else []
 
     def film(camera: str) -> str:
         return keep_film(store.pictures(listing, rows, camera, f"{where}: {camera}"), len(rows), f"{where}: {camera}")
@@ -235,6 +250,7 @@ def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) 
         name=f"episode_{listing['episode_index']}",
         task="; ".join(str(tasks.get(index, f"task_{index}")) for index in told),
         masks=tuple(f"task_{index}" for index in told),
+        marks=tuple(Mark("takeover", *stretch) for stretch in taken_over),
     )
     return episode if REWARD in parts else arrays.paid_on_success(episode)
 

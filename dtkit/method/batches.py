@@ -25,7 +25,7 @@ Places = Int[Tensor, " batch"]  # of steps in a buffer
 class Batch(NamedTuple):
     window: Steps
     actions: Float[Tensor, "batch context chunk action"]
-    mask: Bool[Tensor, "batch context chunk"]  # false on padding and past an episode's end
+    mask: Bool[Tensor, "batch context chunk"]  # false on padding, past an episode's end, and from a bad step on
     hands: Hands | None  # where a hand is declared
     places: Int[Tensor, "batch context"]
     # What each step's chunk led to. Only a user's method gets these, since they cost time.
@@ -35,11 +35,16 @@ class Batch(NamedTuple):
     truncated: Bool[Tensor, "batch context"] | None = None
 
 
+def _steps_until(stops: Bool[np.ndarray, " step"]) -> Int[np.ndarray, " step"]:
+    """From each step to the next at which `stops` is true, or else to the episode's length."""
+    steps = np.arange(len(stops))
+    return np.minimum.accumulate(np.where(stops, steps, len(steps))[::-1])[::-1] - steps
+
+
 def _steps_ahead(episode: Episode) -> Int[np.ndarray, " step"]:
     """How far a chunk may look. What follows a wait depends on when that ends, so a chunk waits on."""
-    steps = np.arange(len(episode))
-    stops = np.append(steps[episode.ends_a_wait] if isinstance(episode, Shortened) else steps[:0], steps[-1])
-    return stops[np.searchsorted(stops, steps)] - steps
+    ahead = (_steps_until(episode.marked("bad")) - 1).clip(min=0)
+    return np.minimum(ahead, _steps_until(episode.ends_a_wait)) if isinstance(episode, Shortened) else ahead
 
 
 class Buffer:
@@ -73,19 +78,21 @@ class Buffer:
         self.rewards = joined([episode.rewards for episode in episodes])
         self.dense = joined([episode.dense for episode in episodes])
         self.steps_after = joined([np.arange(length)[::-1] for length in lengths], torch.long)
+        self.good_steps = joined([_steps_until(episode.marked("bad")) for episode in episodes], torch.long)
         self.steps_ahead = joined([_steps_ahead(episode) for episode in episodes], torch.long)
         self.episode = joined([np.repeat(np.arange(len(episodes)), lengths)], torch.long)
         self.finals = joined([told(episode.last_seen[None], episode) for episode in episodes])
         self.terminated = joined([[episode.terminated for episode in episodes]], torch.bool)
         self.films = [episode.films for episode in episodes]
         self.hands = problem.hand and problem.hand.body.pose(self.steps.observation)
-        cumulative = np.repeat(probabilities, lengths).cumsum()
+        cumulative = (np.repeat(probabilities, lengths) * (self.good_steps > 0).cpu().numpy()).cumsum()
         self.cumulative = torch.as_tensor((cumulative / cumulative[-1] * WHOLE).astype(np.int64), device=device)
 
     def sample(self, count: int) -> Places:
         """Each is as likely as its episode's probability says."""
         source = "cpu" if self.device.type == "mps" else self.device  # its random integers may have only 32 bits
-        return torch.searchsorted(self.cumulative, torch.randint(WHOLE, [count], device=source).to(self.device))
+        draws = torch.randint(WHOLE, [count], device=source).to(self.device)
+        return torch.searchsorted(self.cumulative, draws, right=True)
 
     def spread(self, count: int) -> Places:
         """Like `sample`, but evenly and with no randomness."""
@@ -95,9 +102,9 @@ class Buffer:
     def batch(self, ends: Places, context: int, chunk: int, history: Int[Tensor, " batch"] | None = None) -> Batch:
         """As it was recorded."""
         window, places = windows_at(self.steps, ends, context, history)
-        ahead, last = torch.arange(chunk, device=self.device), self.steps_after[places][..., None]
+        ahead = torch.arange(chunk, device=self.device)
         later = places[..., None] + ahead.minimum(self.steps_ahead[places][..., None])
-        mask = real_steps(window)[..., None] & (ahead <= last)
+        mask = real_steps(window)[..., None] & (ahead < self.good_steps[places][..., None])
         return Batch(window, self.actions[later], mask, None if self.hands is None else self.hands[later], places)
 
     def with_outcomes(self, batch: Batch) -> Batch:

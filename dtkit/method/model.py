@@ -94,9 +94,11 @@ def attend(query: Heads, key: Heads, value: Heads, rate: float) -> Heads:
 class Block(nn.Module):
     """Pre-norm causal attention, then a feed-forward layer four times as wide."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, kept: slice = slice(None)) -> None:
+        """It returns only the `kept` tokens, which spares the last block its work on those that do not act."""
         super().__init__()
         width = config.width
+        self.kept = kept
         self.heads = config.heads
         self.norm1 = nn.LayerNorm(width)
         self.norm2 = nn.LayerNorm(width)
@@ -114,7 +116,7 @@ class Block(nn.Module):
             parts = *self.query_key(normed).chunk(2, -1), mixed
             query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
             mixed = attend(query, key, value, rate).transpose(1, 2).flatten(2)
-        tokens = tokens + dropout(self.out(mixed), rate)
+        tokens = tokens[:, self.kept] + dropout(self.out(mixed[:, self.kept]), rate)
         return tokens + dropout(self.feed(self.norm2(tokens)), rate)
 
 
@@ -139,7 +141,9 @@ class DecisionTransformer(nn.Module):
         self.tokens = (JointTokens if config.tokens == "joint" else SeparateTokens)(config, sizes, problem.horizon)
         parts = own_parts(own, config, problem.actions, self.inputs.size)
         self.own = list(parts.values())
-        self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config) for _ in range(config.layers)))
+        self.acting = slice(self.tokens.offset, None, self.tokens.stride)
+        kept = [slice(None)] * (config.layers - 1) + [self.acting]
+        self.backbone = parts.get("backbone") or nn.Sequential(*(Block(config, each) for each in kept))
         self.norm = nn.LayerNorm(config.width)
         self.head: Any = parts.get("head") or build_head(config, problem)
         self.method: Any = parts.get("method")
@@ -160,7 +164,8 @@ class DecisionTransformer(nn.Module):
         """One feature vector a step, which has seen only that step and those before."""
         tokens = self.tokens(condition, states, self.inputs.previous(window), window.time)
         tokens = dropout(tokens, self.config.dropout * self.training)
-        return self.norm(self.backbone(tokens)[:, self.tokens.offset :: self.tokens.stride])
+        features = self.backbone(tokens)
+        return self.norm(features[:, self.acting] if self.backbone in self.own else features)
 
     def states(self, window: Steps) -> States:
         return self.inputs.states(window.observation)
@@ -182,7 +187,8 @@ class DecisionTransformer(nn.Module):
 
     def cover(self, buffer: Buffer) -> None:
         """The statistics that fine-tuning fits again, since no weight depends on them."""
-        self.inputs.cover(buffer.steps.observation, buffer.actions)
+        is_good = buffer.good_steps > 0
+        self.inputs.cover(buffer.steps.observation[is_good], buffer.actions[is_good])
         places = buffer.spread(SAMPLES)
         places = places[buffer.steps_after[places] > 0]  # no action follows the last reward
         self.dense_reward.fit(self.inputs.measured(buffer.steps.observation[places + 1]), buffer.dense[places])

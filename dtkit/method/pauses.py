@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from jaxtyping import Bool, Float
 
-from dtkit.records.episodes import STEP_ARRAYS, Episode, Rows
+from dtkit.records.episodes import STEP_ARRAYS, Episode, Mark, Rows
 from dtkit.records.rewards import Paying, Rule
 
 STILL = 0.25  # of the usual motion in a step
@@ -80,6 +80,7 @@ def without_pauses(episodes: Sequence[Episode], rule: Rule) -> list[Episode]:
         kept: dict[str, Any] = (
             vars(episode) | {name: getattr(episode, name)[rows] for name in STEP_ARRAYS} | {"states": None}
         )
+        kept["marks"] = tuple(Mark(label, *rows.searchsorted(steps).tolist()) for label, *steps in episode.marks)
         unpaid = Shortened(**kept, ends_a_wait=ends_a_wait[rows])
         shortened.append(replace(unpaid, rewards=paying.rewards(unpaid)))
     return shortened

@@ -9,6 +9,7 @@ from jaxtyping import Bool, Float
 from dtkit.method.config import Config
 from dtkit.method.problem import Problem
 from dtkit.records.episodes import Episode
+from dtkit.support.errors import DtkitError
 
 Weights = Float[np.ndarray, " episode"]
 
@@ -62,7 +63,9 @@ def step_probabilities(episodes: Sequence[Episode], weights: Weights, config: Co
 
 def split(episodes: Sequence[Episode], config: Config, problem: Problem) -> tuple[Split, Split]:
     """Training and held-out episodes, whole, since neighbouring steps are nearly the same."""
-    episodes = sorted(episodes, key=Episode.sort_key)
+    episodes = sorted((episode for episode in episodes if not episode.marked("bad").all()), key=Episode.sort_key)
+    if not episodes:
+        raise DtkitError("Every step of the data is labelled bad, so there is nothing to learn from.")
     weights = episode_weights(episodes, config, problem)
     usable = np.flatnonzero((weights > 0) | (config.episodes == "all"))
     held_out, kept = np.split(np.random.default_rng(0).permutation(usable), [int(config.holdout * len(usable))])

@@ -1,5 +1,6 @@
 """The record of one episode, whether it was read from a file or rolled out."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple, Self
@@ -12,6 +13,20 @@ from dtkit.records.pictures import Pictures
 Vector = Float[np.ndarray, " size"]
 Rows = Float[np.ndarray, "step size"]
 Scene = tuple[float, ...]  # what a state row leaves out, such as the half-sizes of a cube
+
+
+class Mark(NamedTuple):
+    """A label on the steps from `start` to before `stop`."""
+
+    label: str  # success, failure, bad or takeover
+    start: int
+    stop: int
+
+
+def stretches(flags: Bool[np.ndarray, " step"]) -> list[tuple[int, int]]:
+    """The start and stop of each run of true flags."""
+    edges = np.flatnonzero(np.diff(flags, prepend=False, append=False)).tolist()
+    return list(zip(edges[::2], edges[1::2], strict=True))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,6 +51,7 @@ class Episode:
     task: str = ""  # what the robot was told to do, where a dataset holds several things
     seed: int | None = None  # of a rollout
     films: tuple[str, ...] = ()  # one for each camera, unless its pictures follow from the states
+    marks: tuple[Mark, ...] = ()  # from a person's labels, or a recording's own flags
 
     def __post_init__(self) -> None:
         # Datasets share arrays, so an edit through one would silently change the others.
@@ -57,6 +73,17 @@ class Episode:
     def is_labelled(self) -> bool:
         """Whether its success is known. An environment may mention success only when it comes."""
         return self.judged or self.success or self.seed is not None
+
+    @property
+    def has_rewards(self) -> bool:
+        """Beyond 1 for success."""
+        return not np.array_equal(self.dense, self.successes)
+
+    def marked(self, label: str) -> Bool[np.ndarray, " step"]:
+        flags = np.zeros(len(self), bool)
+        for mark in self.marks:
+            flags[mark.start : mark.stop] |= mark.label == label
+        return flags
 
     @property
     def truncated(self) -> bool:
@@ -82,7 +109,13 @@ class Episode:
     def from_parts(cls, labels: dict[str, Any], **arrays: Any) -> Self:
         """The inverse of `labels`, after JSON has turned its tuples into lists."""
         labels = labels | {name: tuple(labels.get(name, ())) for name in ("scene", "masks", "films")}
+        labels["marks"] = tuple(map(Mark._make, labels.get("marks", ())))
         return cls(**arrays, **labels)
+
+    @property
+    def digest(self) -> str:
+        """Of what was seen and done."""
+        return hashlib.sha256(self.observations.tobytes() + self.actions.tobytes()).hexdigest()[:12]
 
     def sort_key(self) -> tuple[float, list[float], bytes]:
         """An order by content, so that the order in which datasets were added changes nothing."""

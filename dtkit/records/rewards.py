@@ -69,6 +69,11 @@ class Shortfall:
 
 
 @dataclass(frozen=True)
+class Progress(Shortfall):
+    """For data with no rewards. `relabel` learns how far along the task each step is, and pays that less 1."""
+
+
+@dataclass(frozen=True)
 class Named:
     """Stands in for a user's function after loading: files hold its name, never its code."""
 
@@ -89,6 +94,7 @@ RULES: dict[str, Any] = {
     "sparse": Sparse,
     "bonus": SuccessBonus,
     "shortfall": Shortfall,
+    "progress": Progress,
     "function": Named,
 }
 

@@ -4,12 +4,13 @@ import json
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pydantic
 from torch import nn
 
 from dtkit.method.config import Config
+from dtkit.method.limits import Limits
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.own import OwnModel
 from dtkit.method.problem import Problem
@@ -23,7 +24,10 @@ from dtkit.support.files import PathLike, sole_writer, write_text
 from dtkit.support.machine import versions
 from dtkit.support.tensors import Weights, read_tensors, under, weights_hash, write_tensors
 from dtkit.support.validation import refusing
-from dtkit.tasks.finding import TaskLike, find_spec, restore_spec
+from dtkit.tasks.spec import Spec
+
+if TYPE_CHECKING:
+    from dtkit.tasks.finding import TaskLike
 
 RECORD, CHECKPOINT, METRICS = "run.json", "checkpoint.safetensors", "metrics.csv"
 BEST, FINISHED = "best.safetensors", "step-{}.safetensors"
@@ -44,6 +48,7 @@ class Checked(pydantic.BaseModel):
     default_target: float
     returns: list[float]
     successes: list[bool]
+    limits: Limits | None = None
 
     @classmethod
     def of(cls, record: Record, run: Path) -> "Checked":
@@ -153,6 +158,14 @@ def checkpoint_files(run: Path) -> dict[str | int, Path]:
 # Loading
 
 
+def _spec(stored: dict[str, Any], task: "TaskLike | None") -> Spec:
+    if stored["engine"] == "none":
+        return Spec.restore(stored)
+    from dtkit.tasks.finding import find_spec, restore_spec  # a robot's computer has no simulators
+
+    return restore_spec(stored).bound(None if task is None else find_spec(task))
+
+
 def _rule(run: Path, record: Checked, given: Rule | None) -> Rule:
     stored = restore_rule(record.reward)
     if not isinstance(stored, Named):
@@ -171,7 +184,7 @@ def load_policy(
     *,
     reward: Rule | None = None,
     model: OwnModel | None = None,
-    task: TaskLike | None = None,
+    task: "TaskLike | None" = None,
     checkpoint: str | int = "last",
     device: str | None = None,
 ) -> Policy:
@@ -183,8 +196,7 @@ def load_policy(
     record = read_record(run)
     checked, files = Checked.of(record, run), checkpoint_files(run)
     try:
-        spec = restore_spec(checked.task)
-        spec = spec.bound(None if task is None or not spec.task.engines else find_spec(task))
+        spec = _spec(checked.task, task)
         rule = _rule(run, checked, reward)
         own_name = checked.model and checked.model["name"]
     except (KeyError, TypeError) as error:

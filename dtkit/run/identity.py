@@ -24,7 +24,6 @@ from dtkit.support.errors import DtkitError
 from dtkit.support.files import digest
 from dtkit.support.machine import versions
 from dtkit.support.tracing import plain, trial_digest
-from dtkit.tasks.finding import make_env
 from dtkit.tasks.gym import Gym
 from dtkit.tasks.spec import Spec
 
@@ -100,6 +99,8 @@ def _is_users(spec: Spec) -> bool:
 
 
 def _rollout_digest(spec: Spec, begin: Callable[[], Act], with_video: bool = False) -> str:
+    from dtkit.tasks.finding import make_env  # a robot's computer has no simulators
+
     def trial() -> list[Any]:
         act, seen = begin(), []
         reward: Any = 0.0

@@ -12,6 +12,7 @@ from dtkit.data.filming import filmed
 from dtkit.method import recipe
 from dtkit.method.batches import Buffer
 from dtkit.method.config import Config
+from dtkit.method.limits import Limits, smooth_columns
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.pauses import without_pauses
 from dtkit.method.problem import Problem, locate, pose_problem
@@ -64,7 +65,8 @@ def identity_of(data: Dataset, config: Config, problem: Problem) -> dict[str, An
     return {"config": asdict(config), "data": data.fingerprint, "reward": describe_rule(data.rule), "problem": meaning}
 
 
-def _taught(episodes: Sequence[Episode], data: Dataset, config: Config, problem: Problem) -> Sequence[Episode]:
+def taught(episodes: Sequence[Episode], data: Dataset, config: Config, problem: Problem) -> Sequence[Episode]:
+    """The episodes as the model learns them."""
     return without_pauses(episodes, data.rule or Dense()) if config.drop_pauses and problem.rest else episodes
 
 
@@ -72,8 +74,12 @@ def record_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]
     """What a policy needs besides its identity."""
     assert data.rule
     returns, successes = data.returns, np.array([episode.success for episode in data])
-    taught = np.array([episode.total for episode in _taught(data, data, config, problem)])
-    target, won = np.percentile(taught, config.target_percentile), taught[successes]
+    lessons = taught(data, data, config, problem)
+    earned = np.array([episode.total for episode in lessons])
+    target, won = np.percentile(earned, config.target_percentile), earned[successes]
+    kept = set(split(lessons, config, problem)[0].episodes)
+    are_commands = all(episode.origin == "lerobot" for episode in data)
+    is_smooth = smooth_columns(problem, are_commands) & (not data.spec.task.engines)
     if len(won) and not won.min() <= target <= won.max():  # it must ask for a success, however rare those are
         target = np.percentile(won, config.target_percentile)
     outcome = f", of which {len(won):,} succeed" * data.has_success
@@ -87,9 +93,19 @@ def record_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]
         "horizon": max(horizon_of(data), data.spec.horizon),
         "default_target": float(target),
         "reward_samples": sample_rule(data.rule, data),
+        "limits": asdict(Limits.of(data, list(data.spec.slices.values()), is_smooth)),
+        "trained_on": [episode.digest for episode, lesson in zip(data, lessons, strict=True) if lesson in kept],
         "returns": returns.tolist(),
         "successes": successes.tolist(),
     }
+
+
+def inherited(record: dict[str, Any], first: dict[str, Any]) -> dict[str, Any]:
+    """A fine-tuned run's record, with what its weights bring from the first run."""
+    record = record | {"trained_on": sorted({*record["trained_on"], *first.get("trained_on", ())})}
+    if "limits" in first and len(first["limits"]["low"]) == len(record["limits"]["low"]):
+        record["limits"] = asdict(Limits(**record["limits"]).covering(Limits(**first["limits"])))
+    return record | {name: first[name] for name in ["guidance"] if name in first}
 
 
 def tuning(config: Config | None, first: Config) -> Config:
@@ -113,7 +129,7 @@ def _with_reflections(part: Split, data: Dataset) -> Split:
 
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
     """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
-    episodes = _taught(with_films(data, model.to(device)), data, model.config, model.problem)
+    episodes = taught(with_films(data, model.to(device)), data, model.config, model.problem)
     kept, held_out = split(episodes, model.config, model.problem)
     if model.config.mirror and model.problem.mirror:
         kept, held_out = _with_reflections(kept, data), _with_reflections(held_out, data)

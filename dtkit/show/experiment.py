@@ -8,10 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
+import numpy as np
+
 from dtkit.data.dataset import Dataset, relabel, with_reward
 from dtkit.loading import load
 from dtkit.method.config import PRESETS, Config
 from dtkit.policy import Policy
+from dtkit.records.rewards import Progress, Rule, SuccessBonus
 from dtkit.run.folder import RECORD, load_policy
 from dtkit.study.parallel import train_each
 from dtkit.support.errors import DtkitError, check_choice
@@ -34,8 +37,17 @@ BUDGETS = {
     "quick": Budget(scale=1 / 3, steps=None, episodes=100, horizon=None, targets=7),
     "full": Budget(scale=1, steps=None, episodes=250, horizon=None, targets=11, open_steps=20_000),
 }
-OF_DATA = ("dataset", "task", "keys", "budget", "scale", "reward", "bonus")
+OF_DATA = ("dataset", "labels", "task", "keys", "budget", "scale", "reward", "bonus")
 OF_TRAINING = ("preset", "config", "steps", "seed")
+
+
+def without_outcomes(data: Dataset) -> Dataset:
+    """Where only some episodes are judged, training would take the rest for failures. So the known failures go."""
+    if all(episode.is_labelled for episode in data):
+        return data
+    kept = data.filter(lambda episode: episode.success or not episode.is_labelled)
+    unjudged = (replace(episode, judged=False, successes=np.zeros(len(episode), bool)) for episode in kept)
+    return Dataset(unjudged, data.spec, data.rule)
 
 
 def _note(run: PathLike | None) -> Path:
@@ -64,6 +76,7 @@ class Experiment:
     device: str | None = None
     run: PathLike | None = None
     episodes: int | None = None
+    labels: PathLike | None = None
     is_trained: bool = field(default=False, repr=False)  # `run` is to be opened as it stands
 
     @classmethod
@@ -84,6 +97,7 @@ class Experiment:
     def hand_over(self, policy: Policy) -> None:
         """Make this run the one that later notebooks follow."""
         settings = self.settings | {"dataset": anchored(self.dataset), "run": str(policy.run.absolute())}
+        settings["labels"] = self.labels and str(self.labels_file)
         if callable(self.task):  # another kernel can find it only if it is in a module
             is_importable = self.task.__module__ != "__main__" and hasattr(self.task, "__qualname__")
             settings["task"] = f"{self.task.__module__}:{self.task.__qualname__}" if is_importable else None
@@ -138,19 +152,45 @@ class Experiment:
 
     # What they stand for
 
+    @property
+    def labels_file(self) -> Path:
+        """Beside the data or, for a name or a list, in the working folder. It need not exist."""
+        if self.labels:
+            return Path(self.labels).expanduser().absolute()
+        sources = [self.dataset] if isinstance(self.dataset, str | os.PathLike) else self.dataset
+        paths = [Path(os.path.abspath(os.path.expanduser(source))) for source in sources]
+        folder = paths[0].parent if paths[0].exists() else Path.cwd()
+        return folder / f"{'+'.join(path.name for path in paths)[:200]}-labels.csv"
+
     @cached_property
     def recorded(self) -> Dataset:
-        """The data as it was loaded."""
-        return load(self.dataset, task=imported(self.task), keys=self.keys, scale=self.size.scale)
+        """The data as it was loaded, with any labels."""
+        labels = self.labels_file if self.labels_file.exists() else None
+        return load(self.dataset, task=imported(self.task), keys=self.keys, labels=labels, scale=self.size.scale)
+
+    def _rewarded(self, reward: str | Rule) -> Dataset:
+        """Recordings with no rewards get a bonus once each is judged, and until then their progress."""
+        data = self.recorded
+        if self.labels and not self.labels_file.exists():
+            raise DtkitError(
+                f"There are no labels in {self.labels_file}. Make some in notebook 01, or leave labels out."
+            )
+        if data.rule or data.has_rewards:
+            return with_reward(data, reward, self.bonus)
+        if reward == "auto" and all(episode.is_labelled for episode in data) and any(data.table().success):
+            reward = SuccessBonus(2 * max(map(len, data)))
+        if reward in ("auto", "progress", Progress()):
+            return without_outcomes(relabel(data, Progress()))
+        return with_reward(data, reward, self.bonus)
 
     @cached_property
     def data(self) -> Dataset:
         """The data under the chosen reward."""
         if not self.is_trained:
-            return with_reward(self.recorded, imported(self.reward), self.bonus)
-        data = relabel(self.recorded, self.policy.rule)
+            return self._rewarded(imported(self.reward))
+        data = self._rewarded(self.policy.rule)
         named = self.reward == "auto" and self.bonus is None
-        as_asked = named or with_reward(self.recorded, imported(self.reward), self.bonus).rule == self.policy.rule
+        as_asked = named or self._rewarded(imported(self.reward)).rule == self.policy.rule
         stored = self.policy.record
         if not as_asked or data.fingerprint != stored.get("practice", stored)["data"]:
             raise DtkitError(

@@ -65,7 +65,7 @@ def published(result: Result, data: Dataset) -> list[str]:
 
 
 def findings(
-    *sentences: str | None,
+    *sentences: object,
     about: Experiment | Dataset | str | None = None,
     lead: str | None = None,
     result: Result | None = None,

@@ -9,10 +9,11 @@ from IPython.display import display
 
 from dtkit.data.dataset import Dataset, with_reward
 from dtkit.data.rollouts import episode_seeds
+from dtkit.offline import suited
 from dtkit.policy import Policy
 from dtkit.run.identity import behaviour_digest
 from dtkit.run.results import check_policy, score
-from dtkit.show import cards, markup
+from dtkit.show import cards, markup, planned
 from dtkit.show.backlog import Card, Job
 from dtkit.show.figures import lines
 from dtkit.show.scrubber import Scrubber
@@ -24,10 +25,16 @@ from dtkit.support.files import digest
 def slider(
     policy: Policy, data: Dataset | None = None, *, seed: int = 0, horizon: int | None = None, stops: int = 9
 ) -> Scrubber:
-    """Drag to choose a target. With `data`, its nearest episode can play beside. A report holds `stops` targets."""
+    """Drag to choose a target. With `data`, its nearest episode can play beside. A report holds `stops` targets.
+
+    Without a simulator, it draws the policy's plans over one of `data`'s episodes.
+    """
     check_policy(policy)
     check_count("stops", stops, 2)
-    policy.spec.engine()
+    if not policy.engines:
+        if data is None:
+            raise DtkitError("This policy has no simulator, so the slider draws its plans over a recording. Pass data.")
+        data = suited(policy, data)
     if data is not None and not (isinstance(data, Dataset) and data.task == policy.task and len(data)):
         raise DtkitError(f"slider() takes a dataset of {policy.task} to show beside the policy, not {data!r}.")
     shown = None if data is None else with_reward(data, policy.rule)
@@ -39,6 +46,10 @@ def slider(
     track = track_of_returns(reached, np.append(policy.successes, policy.successes.any()))
 
     def work(job: Job) -> Callable[[], Card]:
+        if job.kind == "plan":
+            assert shown is not None
+            one = shown[[planned.typical(frozen, shown, job.seed)]]
+            return partial(planned.card, frozen, one, job.value, max(track.digits, 0))
         if job.kind == "demonstration":
             assert shown is not None
             index = int(np.abs(shown.returns - job.value).argmin())
@@ -49,13 +60,14 @@ def slider(
     caption = f"Bars: the returns of the data's {len(policy.returns):,} episodes"
     if len(track.values) > 2:
         caption += ". The scale is stretched where they succeed"
+    kinds = ["clip", "spread"] if shown is None else ["clip", "demonstration", "spread"]
     made_from = [behaviour_digest(policy, with_video=True), horizon, shown and shown.fingerprint]
     return Scrubber(
         track,
         round(policy.default_target, track.digits),
         track.grid(stops),
         work,
-        kinds=["clip", "spread"] if shown is None else ["clip", "demonstration", "spread"],
+        kinds=kinds if policy.engines else ["plan"],
         seed=seed,
         folder=policy.run / "slider" / digest(made_from),
         label="Target return",

@@ -75,7 +75,7 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
     states = network.states(window)
     condition = network.condition(window, states)
     tokens = network.tokens(condition, states, network.inputs.previous(window), window.time)
-    names = [name for key in data.spec.slices for name in data.column_names[key]]
+    names = data.spec.names(network.problem.observations)
     with seeded(states.device, 0):
         loss, _ = network.objective(batch)
 

@@ -80,8 +80,11 @@ def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
     if cell.robomimic:
         rows = _score_rows(cell, data, bc_rnn.evaluate(baseline, data, cell.episodes, cell.seed, **options), device)
     else:
-        rows = _score_rows(cell, data, evaluate(policy, None, cell.episodes, cell.seed, **options), device)
-        rows["curves"] = policy.log
+        rows = {"results": [], "episodes": [], "curves": policy.log}
+        for name, temperature in cell.rows.items():
+            result = evaluate(policy, None, cell.episodes, cell.seed, temperature=temperature, **options)
+            for table, found in _score_rows(cell, data, result, device).items():
+                rows[table] += [row | {"method": name} for row in found]
         if cell.rounds:
             practice = policy.record["practice"]
             rows["results"][0] |= {

@@ -69,6 +69,7 @@ class Method(Section, extra="allow"):
     score_episodes: Count | None = None  # `episodes` is a setting of `Config`
     evaluations: Annotated[Whole, Field(ge=0)] = 0
     sweep: bool = False
+    temperatures: Listed[Annotated[Number, Field(ge=0)]] | None = None  # at which the same run is also scored
     rounds: Annotated[Whole, Field(ge=0)] = 0  # of practice, after training
     model: Code | None = None
     reward: str | None = None
@@ -141,6 +142,7 @@ class Cell:
     horizon: int | None
     evaluations: int
     sweep: bool
+    temperatures: list[float]
     rounds: int
     model: str | None
     rule: str  # the method's own reward, or else `reward`
@@ -149,6 +151,11 @@ class Cell:
     def own(self, name: str | None) -> Any:
         """What `module:function` stands for. Any other name stands for itself."""
         return imported(name, self.home)
+
+    @property
+    def rows(self) -> dict[str, float | None]:
+        """The name of each of its rows in the results, with its temperature if that is not the config's."""
+        return {self.method: None} | {f"{self.method} at temperature {each:g}": each for each in self.temperatures}
 
     @property
     def key(self) -> dict[str, Any]:
@@ -186,8 +193,8 @@ def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> 
         check_choice("setting", setting, [*Method.model_fields, *(each for each in SETTINGS if each != "seed")])
     robomimic = method.preset == "bc-rnn"
     preset, changes = ("default", BC_RNN | changes) if robomimic else (method.preset, changes)
-    if robomimic and (method.rounds or method.model):
-        raise DtkitError("robomimic trains bc-rnn, which takes neither `rounds` nor `model`.")
+    if robomimic and (method.rounds or method.model or method.temperatures):
+        raise DtkitError("robomimic trains bc-rnn, which takes neither `rounds` nor `model`, and no `temperatures`.")
     for reward in filter(None, [method.reward, *plan.rewards]):
         if not CODE.fullmatch(reward):
             check_choice("reward", reward, REWARDS)
@@ -213,6 +220,7 @@ def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> 
             horizon=plan.horizon,
             evaluations=method.evaluations,
             sweep=method.sweep,
+            temperatures=method.temperatures or [],
             rounds=method.rounds,
             model=method.model,
             rule=method.reward or reward,
@@ -222,10 +230,10 @@ def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> 
     ]
 
 
-def _view(view: View, plan: Plan, official: bool) -> dict[str, Any]:
+def _view(view: View, plan: Plan, methods: list[str], official: bool) -> dict[str, Any]:
     check_choice("dataset of a view", view.dataset, plan.datasets)
     for method in view.methods:
-        check_choice("method of a view", method, plan.methods)
+        check_choice("method of a view", method, methods)
     return view.model_dump() | {"dataset": _source(view.dataset, official)}
 
 
@@ -241,7 +249,9 @@ def _comparison(comparison: Comparison, plan: Plan, cells: list[Cell], official:
     if comparison.more == comparison.less:
         raise DtkitError(f"A claim compares {comparison.more} with itself. Change `more` or `less`.")
     if not comparison.of_data:
-        methods = {cell.method: 0 for cell in here if not (cell.robomimic and comparison.measure == "loss")}
+        methods = dict.fromkeys(row for cell in here for row in cell.rows)
+        if comparison.measure == "loss":
+            methods = dict.fromkeys(cell.method for cell in here if not cell.robomimic)
         for side in (comparison.more, comparison.less):
             check_choice("side of a claim", side, SWEEP_SIDES if comparison.method else methods)
     return comparison.model_copy(update={"dataset": dataset})
@@ -271,7 +281,11 @@ def _study(name: str, plan: Plan, official: bool, home: str) -> Study:
             cells += _cells(method, Method.checked(given), plan, official, home)
         except DtkitError as error:
             raise DtkitError(f"method {method}: {error}") from None
-    views = {title: _view(View.checked(given), plan, official) for title, given in plan.views.items()}
+    rescored = [row for cell in cells for row in cell.rows if row != cell.method]
+    if twice := plan.methods.keys() & rescored:
+        raise DtkitError(f"{twice.pop()} names both a method and the row of another's `temperatures`. Rename it.")
+    methods = list(dict.fromkeys([*plan.methods, *rescored]))
+    views = {title: _view(View.checked(given), plan, methods, official) for title, given in plan.views.items()}
     claims = {
         claim: [_comparison(Comparison.checked(each), plan, cells, official) for each in given]
         for claim, given in plan.claims.items()

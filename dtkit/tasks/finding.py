@@ -7,7 +7,6 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dtkit.records.columns import Columns
 from dtkit.records.pictures import SHAPE
 from dtkit.sim import suite
 from dtkit.sim.env import Rearranged
@@ -95,20 +94,18 @@ def restore_spec(stored: dict[str, Any]) -> Spec:
     """The inverse of `Spec.describe`."""
     env, engine, cameras = stored["env"], stored["engine"], tuple(stored.get("cameras", ()))
     named = tuple(map(tuple, stored.get("named", ())))
-    chosen = tuple(map(tuple, stored["chosen"])) if "chosen" in stored else None
     fields = {"name": stored["name"], "options": stored["options"]}
-    task: Task
+    task: Task | None
     if engine == "none":
-        task = Recorded(env=env, named=named, **fields)
+        task = None
     elif engine == "function":
-        task = Function(env=env, named=named, has_cameras=bool(cameras) or chosen is not None, **fields)
+        task = Function(env=env, named=named, has_cameras=bool(cameras) or "chosen" in stored, **fields)
     elif engine == "gymnasium":
         kind = Gym(env=env, **fields) if "wrappers" in stored["options"] else task_for(env, Gym, **fields)
         task = replace(kind, has_cameras=bool(cameras))
     else:
         task = task_for(env, type(TASKS[stored["name"]]) if stored["name"] in TASKS else Arm, **fields)
-    declared = Columns.restore(stored["columns"]) if "columns" in stored else Columns()
-    return Spec(task, stored["sparse"], chosen, cameras, declared)
+    return Spec.restore(stored, task)
 
 
 def make_env(

@@ -15,7 +15,7 @@ from dtkit.records.rewards import Dense, Rule
 from dtkit.sim.env import Info, Rearranged
 from dtkit.support.errors import DtkitError, check_choice, check_count
 from dtkit.tasks.function import Function
-from dtkit.tasks.task import Engine, Task
+from dtkit.tasks.task import Engine, Recorded, Task
 
 OPEN_HORIZON = 10_000  # for an environment that names no limit, in case it never ends an episode
 
@@ -51,6 +51,10 @@ class Spec:
     @cached_property
     def keys(self) -> tuple[str, ...]:
         return *self.cameras, *self.slices
+
+    def names(self, size: int) -> list[str]:
+        """Of the columns of a flat observation of that size."""
+        return [name for key, at in self.slices.items() for name in self.columns.names(key, len(range(size)[at]))]
 
     def select(self, keys: Sequence[str], *, has_states: bool = True) -> Self:
         """With those of its keys, and of the sensors that follow from states."""
@@ -142,6 +146,15 @@ class Spec:
         if given.task.env != self.task.env:
             raise DtkitError(f"it holds {self}, not {given}. Leave task= out.")
         return self
+
+    @classmethod
+    def restore(cls, stored: dict[str, Any], task: Task | None = None) -> Self:
+        """The inverse of `describe`, given its task. One with no simulator needs none."""
+        named = tuple(map(tuple, stored.get("named", ())))
+        task = task or Recorded(stored["name"], stored["env"], stored["options"], named)
+        chosen = tuple(map(tuple, stored["chosen"])) if "chosen" in stored else None
+        declared = Columns.restore(stored["columns"]) if "columns" in stored else Columns()
+        return cls(task, stored["sparse"], chosen, tuple(stored.get("cameras", ())), declared)
 
     def describe(self) -> dict[str, Any]:
         """What runs and datasets store, and `restore_spec` reads. Fingerprints hash it, so empty fields stay out."""

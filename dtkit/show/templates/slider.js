@@ -1,6 +1,6 @@
 // The slider, in a notebook and in a report alike. It shows the cards that it holds, so it never waits for a kernel.
 //
-// A card has a kind, a value and a seed, and any of: facts, video, warning, fault, text, bars, and returns with failed.
+// A card has a kind, a value and a seed, and any of: facts, video, picture, warning, fault, text, bars, and returns with failed.
 // Their words come from users' data, so they only ever enter the page as text.
 
 const SNAP = 0.008; // of the track: a release this near a card takes that card
@@ -60,7 +60,8 @@ class Pane {
     const facts = (card.facts ?? []).flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
     const notes = [card.warning, card.fault].filter(Boolean).map((text) => element("p", { className: "dt-warning" }, text));
     const save = card.video && element("a", { href: this.video.src, download: `${card.kind}-${card.value}.mp4` }, "Save clip");
-    const parts = [card.text && element("p", {}, card.text), card.bars && barChart(card.bars), element("dl", {}, ...facts)];
+    const picture = card.picture && element("img", { src: `data:image/svg+xml;base64,${card.picture}`, alt: "Planned motion" });
+    const parts = [picture, card.text && element("p", {}, card.text), card.bars && barChart(card.bars), element("dl", {}, ...facts)];
     this.about.replaceChildren(...[...parts, ...notes, save].filter(Boolean));
     return true;
   }
@@ -218,7 +219,7 @@ class Slider {
     this.ranges[1].hidden = this.compare.value !== "value";
     if (this.dragged || !this.number.matches(":focus") || this.numbered !== this.values[0]) this.number.value = this.values[0];
     this.numbered = this.values[0]; // what is being typed outlasts a card's arrival
-    const clips = this.held("clip");
+    const clips = [...this.held("clip"), ...this.held("plan")];
     this.marks.replaceChildren(...clips.map((card) => at(this.placeOf(card.value), "i", "")));
 
     const spread = this.nearest("spread", this.values[0]);

@@ -1,0 +1,1 @@
+"""A policy for use outside dtkit: one file a format."""
