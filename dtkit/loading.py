@@ -60,7 +60,7 @@ def load(
     *,
     task: TaskLike | None = None,
     keys: str | Sequence[str] | None = None,
-    columns: Mapping[str, Any] | None = None,
+    columns: Mapping[str, Any] | str | None = None,
     labels: PathLike | None = None,
     mask: str | None = None,
     scale: float = 1.0,
@@ -87,7 +87,7 @@ def load(
         for part in _parts(each, scale, read):
             if keys:
                 part = select(part, keys)
-            if data is not None and columns:
+            if data is not None and columns and isinstance(columns, Mapping):
                 part = _settled(part, data, columns)
             try:
                 data = part if data is None else data + part

@@ -39,7 +39,7 @@ class Plans(NamedTuple):
 
 
 def _at_rest(policy: Policy) -> Float[np.ndarray, " action"]:
-    """What stops each rate or key press. The other columns are NaN: they hold still by repeating themselves."""
+    """What stops each rate or key press. The others are NaN: a target stays at its position, and the rest repeat."""
     problem = policy.model.problem
     rest = np.array(problem.rest or [None] * problem.actions, float)
     kinds = [part.kind for part in policy.spec.columns.of_key(ACTION) for _ in range(part.size)]
@@ -64,6 +64,9 @@ def plans_along(policy: Policy, buffer: Buffer, places: Int[np.ndarray, " plan"]
             if model.problem.discrete:
                 planned = torch.nn.functional.one_hot(planned.argmax(-1), model.problem.actions).float()
             previous = buffer.actions[ends - (buffer.steps.time[ends] > 0).long()]
+            for column, position in enumerate(model.problem.tracked):
+                if position is not None:
+                    previous[:, column] = window.observation[:, -1, position]
             still = previous[:, None].expand_as(planned)
             yield [part[:, :ahead] for part in (planned, recorded.actions[:, 0], still, recorded.mask[:, 0])]
 

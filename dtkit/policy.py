@@ -310,7 +310,9 @@ class Actor:
         for column, position in enumerate(() if self.has_acted else self.problem.tracked):
             if position is not None:
                 previous[:, column] = running.observations[:, position]
-        return self.limits.joined(plans, previous, self.config.execute)
+        low, high = self.model.inputs.low.cpu().numpy(), self.model.inputs.high.cpu().numpy()
+        joined = self.limits.joined(plans, previous, self.config.execute)
+        return joined.clip(np.minimum(low, previous)[:, None], np.maximum(high, previous)[:, None])
 
     def _followed(self, running: Running, place: int) -> Rows:
         inputs, slots = self.model.inputs, running.slots

@@ -6,37 +6,26 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from jaxtyping import Float
-from scipy import ndimage, special
+from scipy import ndimage
 
 from dtkit.data import progress
 from dtkit.data.dataset import Dataset
 from dtkit.data.filming import filmed
 from dtkit.data.progress import Curve
 from dtkit.records.columns import ACTION
-from dtkit.records.episodes import Episode, Rows, stretches
+from dtkit.records.episodes import Rows, stretches
 from dtkit.support.errors import DtkitError
 
 WORTH_SAYING = 3.5  # robust deviations from the usual
 SMOOTHING = 0.03  # of a usual episode
 RIDGE = 0.01
-SHARE = 0.05  # of the task, lost or left undone, that counts as one deviation
+LOST, UNDONE = 0.04, 0.05  # the shares of the task that count as one deviation
 STILL = 0.1  # of the usual motion in a step
-
-PerEpisode = Float[np.ndarray, " episode"]
 
 
 class Finding(NamedTuple):
     size: float
     words: str
-
-
-class Seen(NamedTuple):
-    """An episode, with what is usual for its data."""
-
-    episode: Episode
-    features: Rows
-    curve: Curve
-    motion: Curve  # at each step, where the usual is 1
 
 
 def _longest(flags: np.ndarray) -> tuple[int, int]:
@@ -59,14 +48,14 @@ def _stalls(motions: Sequence[Curve], usual: float) -> list[Finding]:
 
 def _backwards(curves: Sequence[Curve]) -> list[Finding]:
     losses = [np.maximum.accumulate(curve) - curve for curve in curves]
-    sizes = _unusual(np.array([loss.max() for loss in losses]), SHARE)
+    sizes = _unusual(np.array([loss.max() for loss in losses]), LOST)
     words = (f"goes backwards by {loss.max():.0%} of the task, up to step {loss.argmax()}" for loss in losses)
     return list(map(Finding, sizes, words))
 
 
 def _early_ends(curves: Sequence[Curve], is_good: np.ndarray) -> list[Finding]:
     reached = np.array([curve.max() for curve in curves])
-    sizes = (np.median(reached[is_good]) - reached) / SHARE
+    sizes = (np.median(reached[is_good]) - reached) / UNDONE
     return list(map(Finding, sizes, (f"ends early, {each:.0%} of the way through the task" for each in reached)))
 
 
@@ -118,10 +107,6 @@ def _frozen(signals: Sequence[Rows], names: Sequence[str], usual: float) -> list
     return _worst_columns(sizes, words)
 
 
-def _chances(done: Sequence[Curve], episodes: Sequence[Episode]) -> PerEpisode:
-    return special.expit(np.array([each.max() for each in done]))
-
-
 def review(data: Dataset) -> pd.DataFrame:
     """A row an episode: its `chance` of success, `doubt`, `reasons` in words, and `progress` at each step."""
     if not isinstance(data, Dataset):
@@ -151,7 +136,7 @@ def review(data: Dataset) -> pd.DataFrame:
     return pd.DataFrame(
         {
             "name": [episode.name for episode in episodes],
-            "chance": _chances(estimate.done, episodes),
+            "chance": estimate.chances,
             "doubt": [max(each[0].size, 0) for each in ranked],
             "reasons": ["; ".join(words for size, words in each if size > WORTH_SAYING) for each in ranked],
             "progress": pd.Series([curve.round(2) for curve in curves], dtype=object),

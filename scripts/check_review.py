@@ -65,7 +65,7 @@ def outcomes(rollouts: dt.Dataset, seeds: range) -> None:
     truth = np.array([episode.success for episode in rollouts])
     lengths = np.array([len(episode) for episode in rollouts])
     print(f"{truth.sum()} of {len(truth)} rollouts succeed")
-    for name in ("Failures cut to the successes' lengths", "All cut to their last steps"):
+    for name in ("Failures cut to the successes' lengths", "All cut to the same number of last steps"):
         rows = []
         for seed in seeds:
             rng = np.random.default_rng(seed)

@@ -3,7 +3,7 @@
 import nbformat
 import pytest
 from browser import chromium, command, drag, fits, lab, playing, saved
-from helpers import wait_for, write_notebook
+from helpers import wait_for, write_lerobot, write_notebook
 from PIL import Image
 
 from dtkit.show.report import SHIPPED
@@ -112,3 +112,36 @@ def test_the_slider_answers_while_the_kernel_is_busy_and_after_a_reload(page, se
     command(page, "application:toggle-left-area")
     wait_for(lambda: fits(slider))
     assert [fault for fault in page.faults if "dt-" in str(fault) or "TypeError" in str(fault)] == []
+
+
+def test_keys_label_recordings_and_the_labels_outlast_the_kernel(page, server, folder):
+    from playwright.sync_api import expect
+
+    recordings = write_lerobot(folder / "arm", "v3.0", (20, 25, 30), ["pan.pos", "lift.pos"])
+    cells = [cell for cell in nbformat.read(SHIPPED / "01_inspect_data.ipynb", 4).cells if cell.cell_type == "code"]
+    given = f"dataset = {str(recordings)!r}"
+    run(page, server, write_notebook(folder / "notebooks" / "label.ipynb", cells[0], given, *cells[1:]))
+    labeller, path = page.locator(".dt-labeller"), folder / "arm-labels.csv"
+    order = []
+
+    def press(*keys):
+        expect(labeller.locator(".dt-names")).to_contain_text("lift.pos")
+        order.append(labeller.locator("select").input_value().partition(":")[0])
+        for key in keys:
+            page.keyboard.press(key)
+
+    labeller.locator(".dt-reasons").click()
+    count = page.locator(".jp-Cell").count()
+    press("ArrowRight", "b", "Shift+ArrowRight", "b")
+    assert labeller.locator("video").evaluate("video => video.currentTime") == pytest.approx(11.5 / 30, abs=1e-3)
+    press("m")
+    press("f")
+    expect(labeller.locator(".dt-saving")).to_contain_text("2 of 3 judged")
+    rows = [f"{order[0]},bad,1,12", f"{order[0]},success,11,", f"{order[2]},failure,,"]
+    assert path.read_text().split()[1:] == rows and page.locator(".jp-Cell").count() == count
+
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)")
+    command(page, "notebook:clear-all-cell-outputs")
+    command(page, "notebook:run-all-cells")
+    expect(page.locator(".dt-findings")).to_contain_text("Of the 2 whose outcome is known, 50% succeed")
+    expect(labeller.locator("option", has_text=order[0])).to_contain_text("bad, success")

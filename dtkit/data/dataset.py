@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 
 from dtkit.data import arrays, labels, progress, saved
 from dtkit.data.filming import filmed
-from dtkit.records.columns import ACTION, Columns
+from dtkit.records.columns import ACTION, FLAT, Columns
 from dtkit.records.episodes import STEP_ARRAYS, Episode
 from dtkit.records.pictures import Picture, read_frames
 from dtkit.records.rewards import Dense, Paying, Progress, Rule, Sparse, SuccessBonus, describe_rule
@@ -27,6 +27,7 @@ from dtkit.tasks.spec import Spec, TaskName
 if TYPE_CHECKING:
     import pandas as pd
 
+JOINT_TARGETS = "joint targets"
 REWARDS = ("auto", "bonus", "dense", "sparse", "progress")  # as notebooks and studies name them
 
 
@@ -277,10 +278,24 @@ def _in_the_order_of(first: Dataset, second: Dataset) -> Dataset:
     return Dataset(map(reordered, second), second.spec, second.rule)
 
 
-def declare(data: Dataset, columns: Mapping[str, Any] | None) -> Dataset:
+def _joint_targets(data: Dataset) -> dict[str, Any]:
+    """Each column of the action is a target for the reading of its name."""
+    names = {key: data.column_names[key] for key in data.spec.slices}
+    commands = data.column_names[ACTION]
+    if missing := [name for name in commands if not any(name in each for each in names.values())]:
+        raise DtkitError(
+            f"columns={JOINT_TARGETS!r} needs a reading with each command's name, and {missing[0]} has none."
+        )
+    seen = {key: {name: "position" if name in commands else 1 for name in each} for key, each in names.items()}
+    seen = {key: parts for key, parts in seen.items() if "position" in parts.values()}
+    return {"observation": seen.get(FLAT, seen), "action": {name: ("target", 1, name) for name in commands}}
+
+
+def declare(data: Dataset, columns: Mapping[str, Any] | str | None) -> Dataset:
     """With that meaning, for each key that `columns` names."""
     if columns is None:
         return data
+    columns = _joint_targets(data) if columns == JOINT_TARGETS else columns
     spec = replace(data.spec, declared=data.spec.declared | Columns.declare(columns, data.sizes))
     spec.columns.check()
     return Dataset(data, spec, data.rule)
@@ -310,7 +325,7 @@ def relabel(data: Dataset, rule: Rule) -> Dataset:
     if isinstance(rule, Progress):
         if data.has_rewards:
             raise DtkitError("Progress() is for data with no rewards and no simulator. Use SuccessBonus() or Dense().")
-        curves = progress.estimate(episodes).curves
+        curves = progress.rewards(episodes)
         episodes = [replace(episode, dense=curve) for episode, curve in zip(episodes, curves, strict=True)]
     paid = [replace(episode, rewards=paying.rewards(episode)) for episode in episodes]
     if describe_rule(rule)["kind"] == "function":

@@ -28,6 +28,8 @@ STAGES = 24
 BLUR = 0.04  # of the task: how far off a step's stage may be when it is taught
 MOMENTS = 120  # on the path of a usual episode
 DOUBT = 0.02  # added to each chance, since the network is often wrong for a while
+NEARNESS = 12  # the weight of nearness to the good ends, beside the log odds that the networks give
+NEAR_ENOUGH = 0.1  # of the task. Good episodes end in slightly different places.
 SMOOTHING = 0.03  # of a usual episode
 MOVES = {0: 0.0, 1: 0.3, 2: 2.0, -1: 3.0}  # stages from one moment to the next, and what each costs
 LAST, EARLY = 0.97, 0.85  # the progress from which a good episode is done, and up to which it is not
@@ -41,7 +43,7 @@ Curve = Float[np.ndarray, " step"]
 class Estimate(NamedTuple):
     features: list[Rows]  # standardised
     curves: list[Curve]  # from 0 at the start to 1 at the goal
-    done: list[Curve]  # the log odds that the task is done
+    chances: Float[np.ndarray, " episode"]  # of success
 
 
 def _thumbnails(film: str, steps: Sequence[int]) -> Rows:
@@ -81,9 +83,13 @@ def _travel(features: Rows, window: int) -> Curve:
     return np.cumsum(motion.clip(max=motion.mean()) + 1e-9)
 
 
+def _goal_step(episode: Episode) -> int:
+    return int(episode.successes.argmax()) if episode.success else len(episode) - 1
+
+
 def _share(travel: Curve, episode: Episode) -> Curve:
     """What the networks learn from a good episode. It stands still in a pause, and is 1 from a success on."""
-    return (travel / travel[episode.successes.argmax() if episode.success else -1]).clip(max=1)
+    return (travel / travel[_goal_step(episode)]).clip(max=1)
 
 
 class Networks(nn.Module):
@@ -95,9 +101,9 @@ class Networks(nn.Module):
         self.weights = nn.ParameterList(torch.randn(FOLDS, *size) / max(size[0], 1) ** 0.5 for size in sizes)
         self.biases = nn.ParameterList(torch.zeros(FOLDS, 1, size[1]) for size in sizes)
 
-    def forward(self, values: Float[Tensor, "fold step input"], folds: slice = slice(None)) -> Tensor:
+    def forward(self, values: Float[Tensor, "*fold step input"], folds: slice = slice(None)) -> Tensor:
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            values = torch.baddbmm(bias[folds], functional.gelu(values) if layer else values, weight[folds])
+            values = (functional.gelu(values) if layer else values) @ weight[folds] + bias[folds]
         return values
 
 
@@ -153,11 +159,35 @@ def _likeliest_path(logits: Float[np.ndarray, "step stage"], moments: Curve) -> 
     return np.interp(np.arange(len(logits)), starts, path[::-1]) / (STAGES - 1)
 
 
+def _distances(features: Sequence[Rows], episodes: Sequence[Episode], is_good: np.ndarray) -> Curve:
+    """How near each episode comes to where the other good ones end, as the log of a ratio to what is usual."""
+    ends = [each[_goal_step(episode)] for each, episode in zip(features, episodes, strict=True)]
+    ends, count = np.array(ends, float) * is_good[:, None], is_good.sum()
+    total, squares = ends.sum(0), np.square(ends).sum(0)
+    distances = []
+    for each, end, others in zip(features, ends, np.maximum(count - is_good, 1), strict=True):
+        centre = (total - end) / others
+        spread = np.sqrt(((squares - end**2) / others - centre**2).clip(min=0)) + 0.05
+        distances.append(np.log(np.linalg.norm((each - centre) / spread, axis=1).min() + 1e-3))
+    return np.array(distances) - np.percentile(np.array(distances)[is_good], 90)
+
+
 def good_episodes(episodes: Sequence[Episode]) -> Bool[np.ndarray, " episode"]:
     """The successes or, while there are under two, all that are not known to have failed."""
     successes = np.array([episode.success for episode in episodes])
     candidates = successes | [not episode.is_labelled for episode in episodes]
     return next(each for each in (successes * (successes.sum() > 1), candidates, ~candidates) if each.any())
+
+
+def rewards(episodes: Sequence[Episode]) -> list[Curve]:
+    """Each step's progress. The last step also pays for what was left undone, or giving up early would earn most."""
+    curves, is_good = estimate(episodes).curves, good_episodes(episodes)
+    reached = np.array([curve.max() for curve in curves])
+    undone = (np.median(reached[is_good]) - reached - NEAR_ENOUGH).clip(min=0)
+    usual = np.median([len(episode) for episode in episodes])
+    for episode, curve, share in zip(episodes, curves, undone, strict=True):
+        curve[-1] -= 2 * usual * (1 - episode.success if episode.is_labelled else share)
+    return curves
 
 
 def estimate(episodes: Sequence[Episode]) -> Estimate:
@@ -176,7 +206,10 @@ def estimate(episodes: Sequence[Episode]) -> Estimate:
         shares = np.concatenate(list(map(_share, travels, episodes)))
         kinds = is_good.repeat(lengths) & is_sound, is_failure.repeat(lengths), folds.repeat(lengths)
         networks = _fitted(torch.cat(inputs), shares, *kinds).requires_grad_(False)
-    outputs = [networks(each[None], slice(fold, fold + 1))[0].numpy() for each, fold in zip(inputs, folds, strict=True)]
+    is_taught = is_good | is_failure
+    judges = [slice(fold, fold + 1) if taught else slice(None) for fold, taught in zip(folds, is_taught, strict=True)]
+    outputs = [networks(each, judge).mean(0).numpy() for each, judge in zip(inputs, judges, strict=True)]
     moment = np.median(np.array([travel[-1] for travel in travels])[is_good]) / MOMENTS
     curves = [_likeliest_path(each[:, :STAGES], travel / moment) for each, travel in zip(outputs, travels, strict=True)]
-    return Estimate(features, curves, [each[:, STAGES] for each in outputs])
+    odds = np.array([each[:, STAGES].max() for each in outputs]) - NEARNESS * _distances(features, episodes, is_good)
+    return Estimate(features, curves, special.expit(odds))

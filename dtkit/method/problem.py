@@ -100,7 +100,7 @@ def locate(columns: Columns, slices: Mapping[str, slice]) -> dict[str, Any]:
 def pose_problem(
     episodes: Sequence[Episode], located: dict[str, Any], horizon: int, has_success: bool, is_cut: bool, cameras: int
 ) -> Problem:
-    """`is_cut` says that the task ends at success."""
+    """`is_cut` says that the task ends at success, or that its reward is progress toward a goal."""
     observations, first_choice = episodes[0].observations.shape[1], 0
     if discrete := episodes[0].actions.ndim == 1:
         choices = np.concatenate([episode.actions for episode in episodes])
@@ -116,7 +116,7 @@ def pose_problem(
     if has_success:
         ends_at_goal = is_cut or not any(episode.successes[:-1].any() for episode in episodes)
     else:
-        ends_at_goal = sooner_is_better(episodes)
+        ends_at_goal = is_cut or sooner_is_better(episodes)
     tasks = tuple(sorted({episode.task for episode in episodes}))
     tasks = tasks if len(tasks) > 1 else ()
     won = [episode for episode in episodes if episode.success] or episodes

@@ -42,7 +42,8 @@ def _as_rgb(given: np.ndarray, where: str) -> Picture:
     if picture.dtype == np.uint8 and channels in (1, 3):
         return picture.repeat(3, 2) if channels == 1 else picture
     if picture.dtype.kind == "f" and channels == 3 and picture.min() >= 0 and picture.max() <= 1:
-        return np.rint(255 * picture).astype(np.uint8)
+        scaled = 255 * picture
+        return np.rint(scaled, out=scaled).astype(np.uint8)
     raise DtkitError(
         f"{where} holds {given.dtype} {given.shape}, which dtkit cannot take as a picture. That is bytes (uint8) in "
         "grey, RGB or opaque RGBA, or colour in floats from 0 to 1. It is never depth, or a stack of frames. "
@@ -55,7 +56,11 @@ def fitted(picture: Any, where: str) -> Picture:
     rgb = _as_rgb(np.asarray(picture), where)
     if rgb.shape == SHAPE:
         return rgb
-    return np.asarray(Image.fromarray(rgb).resize((SIZE, SIZE), Image.Resampling.BILINEAR))
+    if rgb.flags.c_contiguous:
+        image = Image.fromarray(rgb)
+    else:  # LeRobot's have their channels first, which Pillow reads several times sooner one by one
+        image = Image.merge("RGB", [Image.fromarray(rgb[..., channel]) for channel in range(3)])
+    return np.asarray(image.resize((SIZE, SIZE), Image.Resampling.BILINEAR))
 
 
 def film_path(film: str) -> Path:

@@ -19,7 +19,7 @@ from dtkit.method.problem import Problem, locate, pose_problem
 from dtkit.method.sampling import Split, split
 from dtkit.records.episodes import Episode
 from dtkit.records.mirror import reflected
-from dtkit.records.rewards import Dense, Named, SuccessBonus, describe_rule, sample_rule
+from dtkit.records.rewards import Dense, Named, Progress, SuccessBonus, describe_rule, sample_rule
 from dtkit.run.identity import arguments_digest
 from dtkit.support.errors import DtkitError
 from dtkit.support.tensors import weights_hash
@@ -36,7 +36,7 @@ def horizon_of(data: Dataset) -> int:
 
 def problem_of(data: Dataset) -> Problem:
     spec = data.spec
-    goal = data.has_success, spec.task.scoring.ends_at_success
+    goal = data.has_success, spec.task.scoring.ends_at_success or isinstance(data.rule, Progress)
     return pose_problem(data, locate(spec.columns, spec.slices), horizon_of(data), *goal, len(spec.cameras))
 
 

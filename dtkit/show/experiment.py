@@ -37,7 +37,7 @@ BUDGETS = {
     "quick": Budget(scale=1 / 3, steps=None, episodes=100, horizon=None, targets=7),
     "full": Budget(scale=1, steps=None, episodes=250, horizon=None, targets=11, open_steps=20_000),
 }
-OF_DATA = ("dataset", "labels", "task", "keys", "budget", "scale", "reward", "bonus")
+OF_DATA = ("dataset", "labels", "task", "keys", "columns", "budget", "scale", "reward", "bonus")
 OF_TRAINING = ("preset", "config", "steps", "seed")
 
 
@@ -77,6 +77,7 @@ class Experiment:
     run: PathLike | None = None
     episodes: int | None = None
     labels: PathLike | None = None
+    columns: Any = None
     is_trained: bool = field(default=False, repr=False)  # `run` is to be opened as it stands
 
     @classmethod
@@ -166,7 +167,13 @@ class Experiment:
     def recorded(self) -> Dataset:
         """The data as it was loaded, with any labels."""
         labels = self.labels_file if self.labels_file.exists() else None
-        return load(self.dataset, task=imported(self.task), keys=self.keys, labels=labels, scale=self.size.scale)
+        options: dict[str, Any] = {
+            "keys": self.keys,
+            "columns": self.columns,
+            "labels": labels,
+            "scale": self.size.scale,
+        }
+        return load(self.dataset, task=imported(self.task), **options)
 
     def _rewarded(self, reward: str | Rule) -> Dataset:
         """Recordings with no rewards get a bonus once each is judged, and until then their progress."""

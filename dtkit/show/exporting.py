@@ -5,7 +5,7 @@ import copy
 import mimetypes
 import re
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
+from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote, urlsplit
@@ -81,10 +81,15 @@ def for_readers(cells: Sequence[NotebookNode]) -> Iterator[NotebookNode]:
     for cell in cells:
         if cell.cell_type == "code":
             cell.outputs = [output for output in cell.outputs if not _is_blank(output)]
+    skipped = {
+        place + offset
+        for place, (cell, following) in enumerate(pairwise(cells))
+        if has_tag(cell, "optional") and following.cell_type == "code" and not following.outputs
+        for offset in (0, 1)
+    }
+    cells = [cell for place, cell in enumerate(cells) if place not in skipped]
     for cell, following in zip_longest(cells, cells[1:]):
         is_before_code = following is not None and following.cell_type == "code"
-        if has_tag(cell, "optional") and is_before_code and not following.outputs:
-            continue
         if cell.cell_type == "code" and not cell.outputs and is_before_code:
             following.source = f"{cell.source}\n\n{following.source}"
             continue

@@ -2,6 +2,7 @@
 
 from IPython.display import display
 
+from dtkit.data.dataset import JOINT_TARGETS
 from dtkit.offline import Offline
 from dtkit.policy import Policy
 from dtkit.records.rewards import Progress
@@ -25,10 +26,15 @@ def offline_findings(result: Offline, policy: Policy, experiment: Experiment) ->
     seen = "that training did not see" if result.is_held_out else "that it was trained on, which flatters it"
     steering = "so the slider sets its pace" if fast > STEERS * slow else "so the slider does little to its pace"
     left_out = len(experiment.recorded) - len(experiment.data)
+    readings = policy.spec.names(policy.model.problem.observations)
+    is_undeclared = set(result.names) <= set(readings) and not policy.model.problem.tracked
     records.findings(
         f"On {result.episodes} episodes {seen}, its plans are nearer to what was done than holding still is on "
         f"{(ratios < 1).sum()} of the {len(ratios)} joints that move. Its offline score is {result.score:.2f} of 1.",
         f"The lowest target plans {slow:.0%} of the recorded motion and the highest {fast:.0%}, {steering}.",
+        is_undeclared
+        and "Its commands are named like its readings. If they say where those joints should go, set columns to "
+        f"{JOINT_TARGETS!r}. The policy can then plan from where the robot is, and slow its plans for a low target.",
         isinstance(policy.rule, Progress)
         and "The recordings have no rewards, so a return measures how quickly an episode got through the task. "
         + f"The {left_out} that are labelled as failures were left out. " * bool(left_out)

@@ -86,6 +86,8 @@ def findings(
     if isinstance(about, Dataset):
         record["data"] = _describe(about)
         subject = ", learned from ".join(filter(None, [about.task, record["data"]["Sources"]]))
+        if about.task == "custom" and record["data"]["Sources"]:
+            subject = f"The recordings in {record['data']['Sources']}"
         record["subject"] = subject[:1].upper() + subject[1:] + " through a camera" * bool(about.spec.cameras)
         if result is not None:
             lead = lead or _in_plain_words(about, result)
