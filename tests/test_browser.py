@@ -1,5 +1,7 @@
 """Reports, in a real browser with no network."""
 
+import base64
+import shutil
 from dataclasses import replace
 
 import pytest
@@ -48,7 +50,15 @@ def test_a_report_works_offline_and_shows_markup_as_text(report):
         assert lowest < playing(page, slider) < first
         assert saved(page, slider)[4:8] == b"ftyp" and slider.locator(".dt-dots b").count() == 8
 
+        box = slider.locator(".dt-value")
+        for _ in range(2):  # the second time, the clip is already the nearest
+            box.fill(str(lowest + 0.5))
+            box.press("Enter")
+            assert float(box.input_value()) == playing(page, slider) == lowest
+        assert slider.get_by_text("Save clip").first.get_attribute("download").endswith("-start-0.mp4")
+
         slider.get_by_label("Beside it").select_option("value")
+        assert float(slider.get_by_label("Second", exact=True).input_value()) == playing(page, slider, 1) > lowest
         drag(page, slider, 0.5, 1, pane=1)
         assert playing(page, slider, 1) > first
         slider.get_by_label("Beside it").select_option("demonstration")
@@ -78,22 +88,57 @@ def test_on_a_dark_phone_it_fits_and_a_finger_on_a_figure_scrolls(report, tmp_pa
 def test_ones_own_notebook_looks_as_it_does_in_jupyterlab(tmp_path):
     Image.new("RGB", (30, 20), "red").save(tmp_path / "my plot.png")
     Image.new("RGB", (40, 20), "blue").save(tmp_path / "moving.gif")
+    attached = {"a b.png": {"image/png": base64.b64encode((tmp_path / "my plot.png").read_bytes()).decode()}}
+    stacked = [r"$$\begin{aligned}a&=1\\b&=2\end{aligned}$$", r"\begin{gather}a\\b\end{gather}"]
+    stacked += [r"\begin{eqnarray}a&=&\arg\max_x \mathbb E\label{one}\\b&=&2\end{eqnarray}"]
     path = write_notebook(
         tmp_path / "thesis" / "mine.ipynb",
-        new_markdown_cell(r"# Mine" "\n" r"$a<b$ <!-- hidden --> and $$\frac{1}{2}$$ ![Plot](../my%20plot.png)"),
+        new_markdown_cell(
+            "# *Mine* & `yours`\n" r"$a<b$ <!-- hidden --> and $$\frac{1}{2}$$ ![Plot](../my%20plot.png)"
+        ),
+        new_markdown_cell('![](attachment:a%20b.png) <img src="attachment:a b.png">', attachments=attached),
+        new_markdown_cell("\n\n".join(stacked)),
         "from IPython.display import SVG, Image, Math",
         """SVG('<svg xmlns="http://www.w3.org/2000/svg" width="50" height="20"><circle r="9"/></svg>')""",
         "Image('../moving.gif')",
         "Math(r'\\sqrt{x}')",
+        "import pandas as pd\npd.DataFrame([1, 2]).style.highlight_max()",
         "import plotly.express as px\npx.line(y=[1, 3, 2])",
     )
     assert main(["report", str(path), "--out", str(tmp_path)]) == 0
-    with chromium() as page:
+    with chromium(color_scheme="dark") as page:
         visit(page, tmp_path / "report.html")
-        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [30, 50, 40]
-        assert [page.locator(tag).count() for tag in ("math", "mfrac", "msqrt", ".trace")] == [3, 1, 1, 1]
+        page.wait_for_function("document.querySelectorAll('mjx-container').length == 6")
+        assert page.locator("img").evaluate_all("all => all.map(image => image.naturalWidth)") == [30, 30, 30, 50, 40]
+        drawn = [page.locator(f"[data-mml-node={name}]").count() for name in ("mfrac", "msqrt", "mtr", "merror")]
+        assert drawn == [1, 1, 6, 0] and page.locator("[data-c='1D53C']").count() == 1
         assert "hidden" not in page.inner_text("body") and "$" not in page.inner_text("body")
+        assert page.title() == page.inner_text("h1") == page.inner_text("nav li") == "Mine & yours"
+        assert (
+            page.locator("table[id^=T_] td").last.evaluate("cell => getComputedStyle(cell).color") == "rgb(28, 33, 40)"
+        )
+
+        figure = page.locator(".plotly-graph-div")
+        figure.hover()
+        before = figure.evaluate("figure => [...figure.layout.xaxis.range]")
+        page.mouse.down()
+        page.mouse.move(700, figure.bounding_box()["y"] + 320, steps=5)
+        page.mouse.up()
+        page.wait_for_function(f"document.querySelector('.plotly-graph-div').layout.xaxis.range[0] > {before[0]}")
         assert (page.faults, page.requests_made) == ([], [page.url])
+
+
+@pytest.mark.skipif(not shutil.which("firefox"), reason="Firefox is not on the PATH")
+def test_the_slider_works_in_firefox(report):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        page = playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which("firefox")).new_page()
+        page.goto(report.as_uri())
+        slider = page.locator(".headline .dt-slider")
+        first = playing(page, slider)
+        drag(page, slider, 0.5, 0.01)
+        assert playing(page, slider) < first and fits(slider)
 
 
 def test_plain_papermill_then_nbconvert_keeps_the_figures_and_the_slider(lift, tmp_path):

@@ -1,6 +1,7 @@
 """How notebooks hand a run to each other."""
 
 import pytest
+import reach
 
 import dtkit as dt
 from dtkit.show import Experiment
@@ -33,6 +34,18 @@ def test_a_changed_parameter_makes_another_run_and_a_new_dataset_inherits_nothin
     longer = Experiment.of({"steps": 6}, follow=True).policy
     assert (longer.step, longer.config.width) == (6, 16) and longer.run != trained.run
     assert Experiment.of({"dataset": "can-mixed"}, follow=True) == Experiment("can-mixed")
+
+
+def test_other_episodes_or_starts_do_not_train_again(trained):
+    following = Experiment.of({"seed": 7, "episodes": 9}, follow=True)
+    assert (following.policy.run, following.scoring["seed"], following.scoring["episodes"]) == (trained.run, 7, 9)
+    assert Experiment(episodes=9).training == Experiment().training
+
+
+def test_a_forgotten_task_is_named_as_a_notebook_takes_it(tmp_path):
+    path = dt.collect(reach.make, reach.operator, 2).save(tmp_path / "reach.hdf5")
+    with pytest.raises(dt.DtkitError, match='task = "my_file:make"'):
+        assert Experiment(path, budget="tiny").policy
 
 
 def test_a_report_does_not_follow_the_lab(trained, tmp_path, monkeypatch):

@@ -98,8 +98,10 @@ def test_the_slider_answers_while_the_kernel_is_busy_and_after_a_reload(page, se
     (folder / "notebooks" / "held").unlink()
     assert settles() and playing(page, slider) != first
 
+    left = number.input_value()
     reload(page)
     expect(marks).to_have_count(19)
+    expect(number).to_have_value(left)
     drag(page, slider, 0.8, 0.5)
     assert settles() and saved(page, slider)[4:8] == b"ftyp"
 
@@ -108,10 +110,41 @@ def test_the_slider_answers_while_the_kernel_is_busy_and_after_a_reload(page, se
     drag(page, slider, 0.5, 0.66)
     assert settles() and slider.locator(".dt-pane .dt-warning", has_text="Interrupt").count() == 0
 
+    number.fill("123")
+    number.press("Enter")
+    assert "asking for 123" in slider.locator(".dt-spread").inner_text() or not slider.locator(".dt-dots b").count()
+    assert settles() and playing(page, slider) == 123
+    expect(slider.locator(".dt-spread")).to_contain_text("asking for 123")
+
     page.set_viewport_size({"width": 620, "height": 900})
     command(page, "application:toggle-left-area")
     wait_for(lambda: fits(slider))
     assert [fault for fault in page.faults if "dt-" in str(fault) or "TypeError" in str(fault)] == []
+
+    page.evaluate("() => jupyterapp.shell.currentWidget.sessionContext.restartKernel().then(() => null)")
+    reload(page)
+    expect(page.locator(".dt-standby")).to_contain_text("Run the cell again")
+    assert playing(page, slider) == first and "model not found" not in page.inner_text("body")
+
+
+def test_the_bonus_slider_reaches_the_cells_after_it(page, server, folder):
+    from playwright.sync_api import expect
+
+    source = (
+        "import dtkit as dt\nfrom dtkit import show\nchosen = show.bonus_slider(dt.load('lift-mixed', scale=0.006))"
+    )
+    run(
+        page,
+        server,
+        write_notebook(folder / "notebooks" / "bonus.ipynb", source, "chosen", "print('is', chosen.value)"),
+    )
+    expect(page.locator(".jp-OutputArea").last).to_contain_text("is 500")
+    page.locator(".dt-value").fill("200")
+    page.locator(".dt-value").press("Enter")
+    expect(page.locator(".dt-about")).to_contain_text("a bonus of 200")
+    page.locator(".jp-InputArea").last.click()
+    command(page, "notebook:run-cell")
+    expect(page.locator(".jp-OutputArea").last).to_contain_text("is 200")
 
 
 def test_keys_label_recordings_and_the_labels_outlast_the_kernel(page, server, folder):

@@ -1,14 +1,21 @@
+import json
 import re
+import shutil
 from pathlib import Path
+from urllib.parse import unquote
 
 import nbformat
 import pytest
+import reach
 from bs4 import BeautifulSoup
-from helpers import snapshot, write_notebook
+from helpers import chase, small, snapshot, write_notebook
 from nbformat.v4 import new_code_cell, new_markdown_cell
 
 import dtkit as dt
+from dtkit import show
+from dtkit.show import page
 from dtkit.show.cli import main
+from dtkit.show.palette import colours
 from dtkit.show.report import SHIPPED, declared, read_parameters
 
 NOTEBOOKS = sorted(SHIPPED.glob("*.ipynb"))
@@ -70,7 +77,12 @@ def test_the_first_five_notebooks_run_into_one_quiet_private_file(folder, lift, 
 def test_the_practice_and_camera_notebooks_run(folder, lift):
     assert main(["report", "07", "08", "-p", "budget", "tiny", "-p", "rounds", "1"]) == 0
     html = (folder / "reports" / "report.html").read_text()
-    assert "round 1" in html and html.count('alt="agentview_image') == 10 and html.count('class="headline"') == 2
+    assert (
+        "The policy is in the folder" in html
+        and "round 1" in html
+        and html.count('alt="agentview_image') == 10
+        and html.count('class="headline"') == 2
+    )
 
 
 def headlines(path):
@@ -81,7 +93,7 @@ def test_a_study_heads_its_report_and_each_task_has_its_own_headline(folder):
     study = SHIPPED.parent / "reports" / "square"
     assert main(["report", "05", "06", "-p", "budget", "tiny", "-p", "study", str(study)]) == 0
     first, second = headlines(folder / "reports" / "report.html")
-    assert "The study “square”" in first and "Default 89" in first and "hopper" not in first.lower()
+    assert "The study “square”" in first and "Default 9" in first and "hopper" not in first.lower()
     assert "hopper-mixed" in second and "square" not in second
     assert "Three methods, one budget" not in (folder / "reports" / "report.html").read_text()
 
@@ -104,7 +116,6 @@ def test_errors_leave_the_previous_report(folder, capsys):
         (["mine.ipynb", "-p", "divisr", "2"], "Choose from: divisor, label"),
         (["05", "-p", "official", "no"], "like False"),
         (["09"], "01_inspect_data.ipynb"),
-        (["mine.ipynb", "--name", "../up"], "name"),
     ]:
         assert main(["report", *words]) == 1
         assert cause in capsys.readouterr().err
@@ -122,6 +133,67 @@ def test_a_batch_goes_on_past_a_failure_and_its_index_marks_it(folder, capsys):
     assert (
         "(failed)" in pages["index"] and "ZeroDivisionError" in pages["index"] and "broken.html" not in pages["index"]
     )
+
+
+def test_a_name_is_any_text_and_its_file_stays_in_the_folder(folder):
+    names = ["lr 1e-3: fast", "lr 1e-3/ fast", "../up", "index"]
+    (folder / "batch.yaml").write_text(json.dumps([{"name": name} for name in names]))
+    assert main(["report", "mine.ipynb", "-f", "batch.yaml"]) == 0
+    links = BeautifulSoup((folder / "reports" / "index.html").read_text(), "html.parser").select("th a")
+    assert [link.text for link in links] == names and len(list((folder / "reports").glob("*.html"))) == 5
+    assert all((folder / "reports" / unquote(link["href"])).exists() for link in links)
+
+
+def test_an_index_puts_each_score_beside_its_own_subject():
+    heads = [
+        {"subject": name, "scores": {"Mean return": score}, "findings": [], "sweep": None, "log": None}
+        for name, score in (("Lift", 470), ("Hopper", 3200))
+    ]
+    index = BeautifulSoup(page.render_index([page.Entry("one", "one", {}, heads, True, "")]), "html.parser")
+    assert [row.get_text(" ").split() for row in index.select("tr")[1:]] == [
+        ["one", "Lift", "470"],
+        ["one", "Hopper", "3200"],
+    ]
+
+
+def test_a_runs_folder_alone_opens_its_slider(folder, empty_cache):
+    policy = dt.train(dt.collect("pusht", chase, 3, horizon=5), small(), "elsewhere")
+    shutil.copytree(policy.run, "theirs")
+    assert main(["report", "04", "-p", "run", "theirs", "-p", "budget", "tiny"]) == 0
+    assert "from 3 recorded attempts" in headlines(folder / "reports" / "report.html")[0]
+    assert not (empty_cache / "generated").exists()
+    with pytest.raises(dt.DtkitError, match="Set `dataset`"):
+        assert show.Experiment.of({"run": "theirs"}, follow=True).data
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("keys", [["top", "hand"], ["hand", "goal"]])
+def test_the_camera_notebook_reports_only_the_comparison_that_it_made(folder, keys, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parent))
+    dt.collect(reach.make_seen, reach.operator, 6).save("seen.hdf5")
+    given = {"dataset": "seen.hdf5", "task": "reach:make_seen", "keys": keys, "budget": "tiny"}
+    (folder / "given.yaml").write_text(json.dumps(given))
+    assert main(["report", "08", "-f", "given.yaml"]) == 0
+    found = (
+        BeautifulSoup((folder / "reports" / "report.html").read_text(), "html.parser").select_one(".dt-findings").text
+    )
+    assert (
+        ("With no camera, from goal, hand," in found) == ("top" in keys) == ("None of these is a camera" not in found)
+    )
+
+
+def test_a_reward_of_ones_own_reaches_the_findings(folder, lift):
+    (folder / "mine.py").write_text("def lazy(dense, success, step, observation, action):\n    return 1.0")
+    assert main(["report", "02", "-p", "budget", "tiny", "-p", "reward", "mine:lazy", "-p", "bonus", "700"]) == 0
+    text = (folder / "reports" / "report.html").read_text()
+    assert "The reward lazy puts machine episodes first" in text and "with a bonus of 700 ranks" in text
+
+
+def test_a_study_keeps_its_colours_and_says_what_it_cost_and_how_it_was_made():
+    shown = show.study(SHIPPED.parent / "reports" / "practice-square")
+    assert any("Practised had more than the recordings" in sentence for sentence in shown.findings)
+    assert shown.record["Study's command"].startswith("dtkit study") and "cores" in shown.record["Study's hardware"]
+    assert colours(["Practised", "Offline"]) == colours(["Offline", "Practised"])
 
 
 def test_lab_copies_the_notebooks_and_keeps_edits_and_jupyters_defaults(folder, monkeypatch):

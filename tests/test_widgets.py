@@ -4,13 +4,16 @@ from operator import itemgetter
 
 import imageio.v2 as imageio
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import python, wait_for, write_d4rl
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
 import dtkit as dt
+from dtkit import show
 from dtkit.records.episodes import STEP_ARRAYS
 from dtkit.show.palette import colours
 from dtkit.show.track import track_of_returns
@@ -58,6 +61,8 @@ def test_a_clip_for_a_talk_takes_a_camera_and_no_captions(lift, tmp_path):
 
     bare = first_frame(captions=False)
     assert first_frame()[:20].mean() < bare[:20].mean() - 30
+    shrunk = np.array(Image.fromarray(np.uint8(bare)).resize((76, 76)), float)
+    assert np.abs(first_frame()[20:, 10:86] - shrunk).mean() < 8  # the caption hides nothing
     for camera in ("frontview", {"azimuth": 90}):
         assert np.abs(first_frame(captions=False, camera=camera) - bare).mean() > 5
     with pytest.raises(dt.DtkitError, match="agentview"):
@@ -115,6 +120,25 @@ print(dt.slider(dt.load_policy(sys.argv[1]), horizon=2, stops=2)._repr_html_())
 def test_lines_in_a_figure_never_share_a_colour():
     names = ["DT", "Default", "BC", "Naive BC", "best", "proficient", *map(str, range(40))]
     assert len(set(colours(names).values())) == len(names)
+
+
+def test_a_far_target_does_not_squeeze_the_response():
+    targets = np.array([10.0, 440, 460, 480])
+    sweep = pd.DataFrame({"target": targets, "return": targets, "success": 1.0, "in_data": True})
+    sweep = sweep.assign(return_low=targets, return_high=targets, success_low=1.0, success_high=1.0)
+    axis = show.response({"DT": sweep}).layout.xaxis
+    assert 430 < axis.range[0] < 440 and "10 earns 10" in axis.title.text
+
+
+def test_the_teaching_shows_what_the_model_computes(lift, lift_policy):
+    data = dt.relabel(lift, dt.SuccessBonus())
+    paper = dt.train(data, dt.Config.preset("paper-small", steps=2, width=16, batch=4))
+    for layer in show.attention(data, paper, 0, 5).data:
+        assert np.allclose(np.sum(layer.z, 1), 1) and not np.triu(layer.z, 1).any() and layer.x[-1] == "Step 5"
+    loop = show.asking_loop(paper, data)
+    assert np.allclose(loop["Asked for"][1:], loop["Left to earn"][:-1]) and loop.iloc[0, 0] == paper.default_target
+    working = show.condition_working(lift_policy, data, 0, 5, {"own": data[0].total}).own
+    assert np.allclose(working.filter(like="Told"), show.training_window(data, lift_policy, 0, 5).condition[-1])
 
 
 def test_failures_are_counted_at_the_stage_that_they_reached():

@@ -76,6 +76,10 @@ class Dataset(Sequence[Episode]):
         return self.spec.keys
 
     @property
+    def cameras(self) -> tuple[str, ...]:
+        return self.spec.cameras
+
+    @property
     def sizes(self) -> dict[str, int]:
         """Of each key that is not a camera, and of an action."""
         row = self[0].observations[0]

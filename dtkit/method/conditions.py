@@ -93,7 +93,7 @@ class Pace(Condition):
         timeless = steps.return_to_go + self.step_cost * steps.time
         self.best.copy_(timeless.max())
         self.unit.copy_((self.best - timeless[winning].median()).clamp(min=1e-6) / 4)
-        self.pace_scale.fit(self._raw_pace(steps)[winning])
+        self.pace_scale.fit(self.raw_pace(steps)[winning])
 
         of_wins, of_losses = (steps.return_to_go[which].cpu().numpy() for which in (winning, ~winning))
         is_parted = len(of_losses) and np.percentile(of_losses, 99) < np.median(of_wins)
@@ -102,13 +102,13 @@ class Pace(Condition):
     def shortfall(self, steps: Steps) -> PerStep:
         return self.best - steps.return_to_go - self.step_cost * steps.time
 
-    def _raw_pace(self, steps: Steps) -> PerStep:
+    def raw_pace(self, steps: Steps) -> PerStep:
         if not self.problem.ends_at_goal:
             return steps.return_to_go / (self.problem.horizon - steps.time).clamp(min=1)
         return -torch.log1p(self.shortfall(steps).clamp(min=0) / self.unit)
 
     def pace(self, steps: Steps) -> PerStep:
-        return self.pace_scale(self._raw_pace(steps)).clamp(-4, 4)
+        return self.pace_scale(self.raw_pace(steps)).clamp(-4, 4)
 
     def blurred(self, pace: PerStep) -> PerStep:
         return pace + self.NOISE * torch.randn_like(pace[:, :1])
@@ -159,7 +159,7 @@ class Advantage(Pace):
 
     def speed(self, window: Steps, states: States) -> PerStep:
         usual = self.pace_scale.invert(self.quantiles(states)[..., 1])
-        speed = (self.SPEED_GAIN * (self._raw_pace(window) - usual)).exp().clamp(self.SLOWEST, 1.0)
+        speed = (self.SPEED_GAIN * (self.raw_pace(window) - usual)).exp().clamp(self.SLOWEST, 1.0)
         return torch.where(self.aims_to_succeed(window), speed, 1.0)
 
 

@@ -108,13 +108,15 @@ class Block(nn.Module):
         self.out = nn.Linear(width, width)
         self.feed = two_layers(width, 4 * width, width)
 
+    def by_head(self, values: Tokens) -> Heads:
+        return values.unflatten(-1, (self.heads, -1)).transpose(1, 2)
+
     def forward(self, tokens: Tokens) -> Tokens:
         rate = self.dropout * self.training
         normed = self.norm1(tokens)
         mixed = self.value(normed)
         if tokens.shape[1] > 1:  # a lone token can only attend to itself
-            parts = *self.query_key(normed).chunk(2, -1), mixed
-            query, key, value = (part.unflatten(-1, (self.heads, -1)).transpose(1, 2) for part in parts)
+            query, key, value = map(self.by_head, (*self.query_key(normed).chunk(2, -1), mixed))
             mixed = attend(query, key, value, rate).transpose(1, 2).flatten(2)
         tokens = tokens[:, self.kept] + dropout(self.out(mixed[:, self.kept]), rate)
         return tokens + dropout(self.feed(self.norm2(tokens)), rate)

@@ -1,4 +1,4 @@
-from .browsing import bonus_slider, episode_browser
+from .browsing import bonus_slider, episode_browser, pairs_ranked
 from .comparing import compare, distributions, paired
 from .experiment import Experiment
 from .figures import collecting, heatmap, lines
@@ -10,4 +10,4 @@ from .records import findings, published
 from .seeing import keypoints
 from .steering import side_by_side
 from .study_views import ABLATION, study
-from .teaching import action_samples, failures, training_window
+from .teaching import action_samples, asking_loop, attention, condition_working, failures, training_window

@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from dtkit.data.dataset import Dataset, relabel
+from dtkit.policy import Returns
 from dtkit.records.rewards import Dense
 from dtkit.show import cards
 from dtkit.show.backlog import Card, Job
@@ -26,8 +27,20 @@ def episode_browser(data: Dataset) -> Scrubber:
     return Scrubber(even_track(0, len(data) - 1, 0), stops[0], stops, work, label="Episode")
 
 
+def pairs_ranked(data: Dataset, returns: Returns | None = None) -> float:
+    """Of the pairs in which one episode succeeds and the other fails or is later, the % that its return ranks first."""
+    merit = np.array([1 / (1 + episode.successes.argmax()) if episode.success else 0 for episode in data])
+    returns = data.returns if returns is None else returns
+    right = pairs = 0
+    for level in np.unique(merit):
+        worse = np.sort(returns[merit < level])
+        right += worse.searchsorted(returns[merit == level]).sum()
+        pairs += len(worse) * (merit == level).sum()
+    return 100 * right / pairs if pairs else np.nan
+
+
 def bonus_slider(data: Dataset, bonus: float = 500) -> Scrubber:
-    """Each quality's mean return under Equation 1."""
+    """Each quality's mean return under Equation 1. Its `value` is the bonus at which it was left."""
     table = relabel(data, Dense()).table()
     first_success = np.array([1 + episode.successes.argmax() for episode in data])
 
@@ -36,8 +49,13 @@ def bonus_slider(data: Dataset, bonus: float = 500) -> Scrubber:
         means = returns.groupby(table.quality, sort=False).mean()
         order = ", ".join(means.sort_values(ascending=False).index)
         bars = [[name, means[name], colour] for name, colour in colours(means.index).items()]
-        return {"bars": bars, "text": f"Mean return with a bonus of {value:g}. From highest to lowest: {order}."}
+        agreement = pairs_ranked(data, returns.to_numpy())
+        ranked = "" if np.isnan(agreement) else f" It ranks {agreement:.1f}% of pairs of episodes rightly."
+        return {
+            "bars": bars,
+            "text": f"Mean return with a bonus of {value:g}. From highest to lowest: {order}.{ranked}",
+        }
 
     track = even_track(0, max(1000, bonus), 0)
-    options = {"kinds": ["bars"], "is_live": False, "label": "Bonus"}
+    options = {"kinds": ["bars"], "at_once": True, "label": "Bonus"}
     return Scrubber(track, bonus, track.grid(101), lambda job: partial(card, job.value), **options)  # type: ignore[arg-type]

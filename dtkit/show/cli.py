@@ -21,7 +21,7 @@ def _report(arguments: argparse.Namespace) -> None:
     stored = report.read_parameters(arguments.file, notebooks) if arguments.file else {}
     if isinstance(stored, dict):
         report.report(notebooks, stored | given, arguments.out, arguments.name)
-        print(arguments.out / f"{arguments.name}.html")
+        print(arguments.out / f"{report.file_name(arguments.name)}.html")
     else:
         print(report.batch(notebooks, stored, given, arguments.out))
 

@@ -78,7 +78,9 @@ class Experiment:
     episodes: int | None = None
     labels: PathLike | None = None
     columns: Any = None
+    start: int | None = None  # the seed of the starts, if it is not that of training
     is_trained: bool = field(default=False, repr=False)  # `run` is to be opened as it stands
+    lacks_data: bool = field(default=False, repr=False)  # nothing says where the data of that run is
 
     @classmethod
     def of(cls, parameters: Mapping[str, Any], *, follow: bool = False) -> Self:
@@ -89,11 +91,16 @@ class Experiment:
         note = _note(given.get("run"))
         handed = json.loads(note.read_bytes()) if note.exists() else {}
         changed = {name for name in (*OF_DATA, *OF_TRAINING) if name in given and given[name] != handed.get(name)}
+        has_run = "run" in handed or ("run" in given and (Path(given["run"]).expanduser() / RECORD).exists())
+        if has_run and changed & set(OF_TRAINING) == {"seed"}:  # the run is trained, so this means its starts
+            given["start"] = given.pop("seed")
+            changed.remove("seed")
         if changed and "run" not in given:  # that is another run, which gets a folder of its own
             handed.pop("run", None)
         experiment = cls(**handed | given)
         exists = experiment.run is not None and (Path(experiment.run).expanduser() / RECORD).exists()
-        return replace(experiment, is_trained=exists and changed.isdisjoint(OF_TRAINING))
+        is_trained = exists and changed.isdisjoint(OF_TRAINING)
+        return replace(experiment, is_trained=is_trained, lacks_data=is_trained and "dataset" not in handed | given)
 
     def hand_over(self, policy: Policy) -> None:
         """Make this run the one that later notebooks follow."""
@@ -124,7 +131,7 @@ class Experiment:
     @property
     def starts(self) -> dict[str, Any]:
         """Options of `slider` and `side_by_side`."""
-        return {"seed": self.recipe.seed, "horizon": self.size.horizon}
+        return {"seed": self.recipe.seed if self.start is None else self.start, "horizon": self.size.horizon}
 
     @property
     def scoring(self) -> dict[str, Any]:
@@ -142,7 +149,8 @@ class Experiment:
         options: dict[str, Any] = {"run": self.run, "device": self.device}
         if self.run is not None and (Path(self.run).expanduser() / RECORD).exists():
             return options
-        curve = {"evaluations": 5, "evaluation_episodes": self.sampling["episodes"], "horizon": self.size.horizon}
+        episodes = replace(self, episodes=None).sampling["episodes"]  # or a change of `episodes` would be another run
+        curve = {"evaluations": 5, "evaluation_episodes": episodes, "horizon": self.size.horizon}
         return options | curve
 
     @property
@@ -195,6 +203,8 @@ class Experiment:
         """The data under the chosen reward."""
         if not self.is_trained:
             return self._rewarded(imported(self.reward))
+        if self.lacks_data and self.policy.task != "lift":  # the default dataset cannot be the run's
+            raise DtkitError(f"This needs the data that {self.run} was trained on. Set `dataset` to it.")
         data = self._rewarded(self.policy.rule)
         named = self.reward == "auto" and self.bonus is None
         as_asked = named or self._rewarded(imported(self.reward)).rule == self.policy.rule
@@ -220,6 +230,14 @@ class Experiment:
             own = imported(self.reward) if ":" in self.reward else None
             return load_policy(self.run, task=imported(self.task), reward=own, device=self.device)
         return train(self.data, self.recipe, **self.training)
+
+    def without_cameras(self) -> Self | None:
+        """The same with the usual observation, less its cameras. None if that leaves nothing, or changes nothing."""
+        usual = replace(self, keys=None, run=None)
+        numbers = [key for key in usual.recorded.keys if key not in usual.recorded.cameras]
+        if not (self.recorded.cameras and numbers):
+            return None
+        return replace(usual, keys=numbers) if usual.recorded.cameras else usual
 
     def baselines(self, *presets: str) -> list[Policy]:
         """The policy's config with each preset's changes, trained at once."""

@@ -5,14 +5,14 @@ import copy
 import mimetypes
 import re
 from collections.abc import Iterator, Sequence
+from html import unescape
 from itertools import pairwise, zip_longest
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import jinja2
 from bs4 import BeautifulSoup
-from latex2mathml.converter import convert
 from markupsafe import Markup, escape
 from nbconvert import HTMLExporter
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
@@ -30,33 +30,43 @@ def has_tag(cell: NotebookNode, tag: str) -> bool:
     return tag in cell.metadata.get("tags", ())
 
 
-def _mathml(latex: str, display: str) -> str:
-    """Browsers draw it themselves, where MathJax would come from the network."""
-    try:
-        return convert(latex, display=display)
-    except Exception:  # it has a dozen errors with no common base
-        return Markup("<code>{}</code>").format(latex)
+def _maths(latex: str) -> str:
+    """The page's own MathJax draws these elements and no others, so a dollar in a dataset's name stays a dollar."""
+    return str(Markup('<span class="dt-math">{}</span>').format(latex))
 
 
 class _Renderer(IPythonRenderer):
     def inline_math(self, body: str) -> str:
-        return _mathml(body, "inline")
+        return _maths(rf"\({body}\)")
 
     def block_math(self, body: str) -> str:
-        return _mathml(body, "block")
+        return _maths(f"$${body}$$")
 
     def latex_environment(self, name: str, body: str) -> str:
-        return _mathml(body if name.startswith("equation") else rf"\begin{{{name}}}{body}\end{{{name}}}", "block")
+        return _maths(rf"\begin{{{name}}}{body}\end{{{name}}}")
+
+    def image(self, text: str, url: str, title: str | None = None) -> str:
+        """mistune would refuse an attached SVG's address."""
+        return str(Markup('<img src="{}" alt="{}">').format(unescape(url), Markup(text).striptags()))
 
     def heading(self, text: str, level: int, **attributes: Any) -> str:
-        return super().heading(text, min(level + 1, 6), **attributes)  # under the page's own title
+        return "<h{0}>{1}</h{0}>".format(min(level + 1, 6), text)  # under the page's own title
+
+
+def from_markdown(source: str) -> str:
+    return MarkdownWithMath(_Renderer(escape=False)).render(source)
 
 
 class _Exporter(HTMLExporter):
     @jinja2.pass_context
     def markdown2html(self, context: Any, source: str) -> str:
+        """Attachments are put in first, since nbconvert misses those in HTML and those with a space in their name."""
         attachments = context.get("cell", {}).get("attachments", {})
-        return MarkdownWithMath(_Renderer(escape=False, attachments=attachments)).render(source)
+        for name in sorted(attachments, key=len, reverse=True):
+            kind, content = next(iter(attachments[name].items()))
+            for spelling in (name, quote(name)):
+                source = source.replace(f"attachment:{spelling}", f"data:{kind};base64,{''.join(content.split())}")
+        return from_markdown(source)
 
 
 def _adapt(output: NotebookNode) -> None:
@@ -64,8 +74,7 @@ def _adapt(output: NotebookNode) -> None:
     data = output.get("data", {})
     data.pop(WIDGET, None)
     if PLOTLY in data:
-        figure = data[PLOTLY]
-        data["text/html"] = as_html(figure | {"layout": {"dragmode": False} | figure.get("layout", {})})
+        data["text/html"] = as_html(data[PLOTLY])
     for kind in {"image/gif", "image/webp"} & set(data):
         data.setdefault("text/html", f'<img alt="Picture" src="data:{kind};base64,{escape(data[kind])}">')
 

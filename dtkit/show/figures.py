@@ -47,7 +47,8 @@ _collections: list[list["Figure"]] = []
 
 
 def as_html(figure: Mapping[str, Any], *, with_library: bool = False) -> str:
-    options = {"responsive": True, "displayModeBar": False}
+    is_ours = figure.get("layout", {}).get("template", {}).get("layout", {}).get("dragmode") is False
+    options = {"responsive": True, "displayModeBar": False if is_ours else "hover", "displaylogo": False}
     height = figure.get("layout", {}).get("height", 450)
     return plotly.io.to_html(
         dict(figure), options, include_plotlyjs=with_library, full_html=False, default_height=height, validate=False

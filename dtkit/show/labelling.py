@@ -6,7 +6,6 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import imageio_ffmpeg
 import numpy as np
 import pandas as pd
@@ -21,6 +20,7 @@ from dtkit.records.episodes import Episode, Mark
 from dtkit.reviewing import review as reviewed
 from dtkit.show import markup
 from dtkit.show.video import clip
+from dtkit.show.widgets import Widget
 from dtkit.support.errors import DtkitError, NoVideo
 from dtkit.support.files import PathLike
 from dtkit.support.progress import is_watched
@@ -79,7 +79,7 @@ def _ranges(data: Dataset) -> dict[str, tuple[float, float]]:
     return {name: (float(column.min()), float(column.max())) for name, column in values.items()}
 
 
-class Labeller(anywidget.AnyWidget):
+class Labeller(Widget):
     """The file is the only record of the labels. The page shows a label once the file holds it."""
 
     _esm = str(markup.asset("labeller.js"))
@@ -89,6 +89,7 @@ class Labeller(anywidget.AnyWidget):
     def __init__(self, data: Dataset, path: Path, review: pd.DataFrame, source: Path | None) -> None:
         self.data, self.path, self.review, self.source = data, path, review, source
         self.ranges = _ranges(data)
+        self.is_live = is_watched()
         order = np.argsort(-review.doubt.to_numpy(), kind="stable").tolist()
         listed = [[place, data[place].name or str(place), review.reasons.iloc[place]] for place in order]
         super().__init__(settings={"episodes": listed, "seconds": data.spec.task.video.step_seconds, "file": path.name})
@@ -129,14 +130,10 @@ class Labeller(anywidget.AnyWidget):
 
     def _repr_html_(self) -> str:
         """The most doubtful episodes, to look at. It needs no kernel, and cannot label."""
-        listed = self.settings["episodes"][: 1 if is_watched() else IN_A_REPORT]
+        listed = self.settings["episodes"][: 1 if self.is_live else IN_A_REPORT]
         answers = [self.answer(0), *(self.answer(place, wants="episode") for place, *_ in listed)]
         assets = {"script": markup.asset("labeller.js"), "style": markup.asset("labeller.css")}
         return markup.part("labeller", settings=self.settings | {"episodes": listed}, answers=answers, **assets)
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        """IPython adds `_repr_html_`."""
-        return super()._repr_mimebundle_(**options) if is_watched() else {}
 
     def __repr__(self) -> str:
         return f"Labeller({self.path.name})"

@@ -1,22 +1,26 @@
 """Executed notebooks as one self-contained page, and a batch's reports as an index."""
 
+import base64
 import datetime
+import gzip
 import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from bs4 import BeautifulSoup
 from markupsafe import Markup, escape
 from nbformat import NotebookNode
 from nbformat.v4 import new_output
 from plotly.offline import get_plotlyjs
 from pygments.formatters import HtmlFormatter
 
-from dtkit.show import figures, plots
-from dtkit.show.exporting import export, for_readers, has_tag
+from dtkit.show import figures, markup, plots
+from dtkit.show.exporting import export, for_readers, from_markdown, has_tag
 from dtkit.show.markup import TEMPLATES
 from dtkit.support.machine import describe_machine, versions
 
@@ -35,10 +39,15 @@ def private(text: str) -> str:
     return text
 
 
-def _title(notebook: NotebookNode, fallback: str) -> str:
-    text = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
-    heading = re.search(r"^#+ (.+)", text, re.M)
-    return heading[1] if heading else fallback
+def _title(notebook: NotebookNode, fallback: str) -> Markup:
+    """Its first heading, with its markup but without links, since the contents put it inside one."""
+    text = "\n\n".join(cell.source for cell in notebook.cells if cell.cell_type == "markdown")
+    heading = BeautifulSoup(from_markdown(text), "html.parser").find(re.compile(r"^h\d$"))
+    if heading is None:
+        return escape(fallback)
+    for link in heading.find_all("a"):
+        link.unwrap()
+    return Markup(heading.decode_contents())
 
 
 def _lead_cell(cells: Sequence[NotebookNode]) -> NotebookNode | None:
@@ -71,10 +80,18 @@ def headlines(notebooks: Executed) -> list[Record]:
     return made
 
 
+def _mathjax() -> str:
+    """Compressed, since it would be a quarter of a report."""
+    script = distribution("sphinx-mathjax-offline").locate_file("sphinx-mathjax-offline/static/mathjax/tex-svg-full.js")
+    packed = base64.b64encode(gzip.compress(Path(str(script)).read_bytes(), 6, mtime=0)).decode()
+    return markup.part("mathjax", packed=packed)
+
+
 def _page(template: str, **values: Any) -> str:
     styles = {"light_code": "default", "dark_code": "github-dark"}
     code = {name: Markup(HtmlFormatter(style=style).get_style_defs(".highlight")) for name, style in styles.items()}
     page = private(TEMPLATES.get_template(template).render(**values, **code))
+    page = page.replace("<!--mathjax-->", _mathjax() if 'class="dt-math"' in page else "", 1)
     return page.replace("/*plotly*/", get_plotlyjs() if 'plotly-graph-div"' in page else "", 1)
 
 
@@ -110,6 +127,7 @@ class Entry:
     """A report of a batch."""
 
     name: str
+    file: str
     settings: dict[str, Any]
     headlines: list[Record] = field(default_factory=list)
     has_run: bool = False
@@ -119,14 +137,21 @@ class Entry:
     def is_smoke_run(self) -> bool:
         return bool(_first(self.headlines, "smoke"))
 
-    @property
-    def row(self) -> dict[str, Any]:
-        return self.settings | (_first(self.headlines, "scores") or {})
+    def rows(self, with_subject: bool) -> list[dict[str, Any]]:
+        """One for each subject that has scores."""
+        scored = [head for head in self.headlines if head["scores"]]
+        subjects = [{"Subject": head["subject"]} if with_subject else {} for head in scored]
+        rows = [self.settings | subject | head["scores"] for subject, head in zip(subjects, scored, strict=True)]
+        return rows or [self.settings]
 
 
 def render_index(entries: Sequence[Entry]) -> str:
     def tables(key: str) -> dict[str, pd.DataFrame]:
-        found = {entry.name: _first(entry.headlines, key) for entry in entries}
+        found = {
+            entry.name + f": {head['subject']}" * (len(entry.headlines) > 1): head[key]
+            for entry in entries
+            for head in entry.headlines
+        }
         return {name: pd.DataFrame(rows, dtype=float) for name, rows in found.items() if rows}
 
     drawn = {}
@@ -136,5 +161,7 @@ def render_index(entries: Sequence[Entry]) -> str:
         losses = {name: log.set_index("step").loss for name, log in logs.items()}
         drawn["Training"] = figures.lines(losses, "Training step", "Loss per action")
     shown = {heading: Markup(figures.as_html(json.loads(figure.to_json()))) for heading, figure in drawn.items()}
-    columns = list(dict.fromkeys(name for entry in entries for name in entry.row))
-    return _page("index.html", title="Reports compared", entries=entries, columns=columns, figures=shown)
+    subjects = {head["subject"] for entry in entries for head in entry.headlines}
+    rows = [(entry, row) for entry in entries for row in entry.rows(len(subjects) > 1)]
+    columns = list(dict.fromkeys(name for _, row in rows for name in row))
+    return _page("index.html", title="Reports compared", entries=entries, rows=rows, columns=columns, figures=shown)

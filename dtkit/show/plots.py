@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,7 @@ from dtkit.show.palette import GREEN, GREY, RED, colours
 from dtkit.support.progress import is_watched
 
 MEASURES = {"score": ("Score", 1), "success": ("Success (%)", 100), "return": ("Mean return", 1)}  # title and scale
+SPANNED = ["target", "return", "return_low", "return_high"]
 
 
 def measures_in(table: pd.DataFrame) -> list[str]:
@@ -91,7 +93,24 @@ def response(sweeps: Mapping[str, pd.DataFrame]) -> Figure:
         for row, (column, _, scale) in enumerate(shown, 1):
             points = {"x": sweep.target, "y": scale * sweep[column], "error_y": error_bars(sweep, column, scale)}
             figure.add_scatter(**points, **series(name, colour, row), marker_symbol=symbols, marker_size=7)
-    return figure
+    return _without_a_far_target(figure, sweeps)
+
+
+def _without_a_far_target(figure: Figure, sweeps: Mapping[str, pd.DataFrame]) -> Figure:
+    """A target that asks for a failure would squeeze the others into a corner, so it is told in words."""
+    every = pd.concat(sweeps.values())
+    targets = np.unique(every.target)
+    if len(targets) < 3 or targets[1] - targets[0] < 2 * (targets[-1] - targets[1]):
+        return figure
+    far, near = every[every.target == targets[0]], every[every.target > targets[0]]
+    for update, values in (
+        (figure.update_xaxes, near[["target"]]),
+        (partial(figure.update_yaxes, row=1), near.filter(SPANNED)),
+    ):
+        low, high = values.min(axis=None), values.max(axis=None)
+        update(range=[low - 0.06 * (high - low), high + 0.06 * (high - low)])
+    earned = " and ".join(f"{each:.4g}" for each in far["return"])
+    return figure.update_xaxes(title_text=f"Requested return<br>Out of view: {targets[0]:.4g} earns {earned}", row=1)
 
 
 def by_round(rounds: pd.DataFrame) -> Figure:

@@ -1,8 +1,10 @@
 """What a notebook found. It is kept with the cell's output, from where a report takes its headlines."""
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 from IPython.display import display
 
@@ -39,17 +41,18 @@ def _describe(data: Dataset) -> dict[str, Any]:
     }
 
 
-def _in_plain_words(data: Dataset, result: Result) -> str:
-    trials = len(result.returns)
+def _in_plain_words(result: Result, returns: np.ndarray) -> str:
+    """`returns` are the recordings'."""
+    trials, activity = len(result.returns), result.episodes.spec.task.activity
     if result.score_text:
         outcome = f"got {result.score:.0%} of the way there on average"
     elif result.has_success:
         outcome = f"succeeded {round(trials * result.success_rate)} times"
     else:
-        recorded = data.returns.mean()
+        recorded = returns.mean()
         outcome = f"earned {result.mean_return:.4g} points on average, where the recordings average {recorded:.4g}"
     return (
-        f"A simulated robot was taught to {data.spec.task.activity} from {len(data):,} recorded attempts. "
+        f"A simulated robot was taught to {activity} from {len(returns):,} recorded attempts. "
         f"In {trials} new trials, it {outcome}."
     )
 
@@ -71,18 +74,25 @@ def findings(
     result: Result | None = None,
     policy: Policy | None = None,
     sweep: pd.DataFrame | None = None,
+    made_by: Mapping[str, object] | None = None,
 ) -> None:
     """Show the sentences that are not empty. A report heads each thing that they are `about` with its own.
 
     `lead` is the plain sentence that comes first there. With a `result`, one is made from that. The index of a
-    batch compares its reports by `result`, and draws `policy`'s loss and `sweep`.
+    batch compares its reports by `result`, and draws `policy`'s loss and `sweep`. `made_by` joins the closing record.
     """
     record: dict[str, Any] = {"findings": [sentence for sentence in sentences if sentence], "subject": ""}
     if isinstance(about, Experiment):
         record["smoke"] = SMOKE * about.is_smoke_run
         record["settings"] = {name: str(value) for name, value in about.settings.items() if value not in (None, {})}
         record["hardware"] = describe_machine(about.device)
-        about = about.recorded if result is None and policy is None else about.data
+        if about.lacks_data:
+            record["settings"] = {"run": str(about.run)}
+            if result is not None:
+                lead = lead or _in_plain_words(result, about.policy.returns)
+            about = f"{about.policy.task.capitalize()}, from the run {about.policy.run.name}"
+        else:
+            about = about.recorded if result is None and policy is None else about.data
     if isinstance(about, Dataset):
         record["data"] = _describe(about)
         subject = ", learned from ".join(filter(None, [about.task, record["data"]["Sources"]]))
@@ -90,9 +100,11 @@ def findings(
             subject = f"The recordings in {record['data']['Sources']}"
         record["subject"] = subject[:1].upper() + subject[1:] + " through a camera" * bool(about.spec.cameras)
         if result is not None:
-            lead = lead or _in_plain_words(about, result)
+            lead = lead or _in_plain_words(result, about.returns)
     elif about:
         record["subject"] = about
+    if made_by:
+        record["settings"] = record.get("settings", {}) | {name: str(value) for name, value in made_by.items()}
     record["lead"] = lead or ""
     if result is not None:
         scores = {"Score": result.score_text, "Success": result.success_text, "Mean return": result.return_text}

@@ -18,7 +18,7 @@ from nbformat import NotebookNode
 from dtkit.show import page
 from dtkit.show.executing import execute
 from dtkit.support.errors import DtkitError, check_choice
-from dtkit.support.files import anchored, shipped, write_text
+from dtkit.support.files import anchored, digest, shipped, write_text
 from dtkit.support.yaml_files import read_yaml
 
 SHIPPED = shipped("notebooks")
@@ -97,29 +97,32 @@ def _execute(path: Path, given: dict[str, Any], scratch: Path) -> NotebookNode:
     parameters = {name: given[name] for name in declared(path) if name in given}
     folder = Path.cwd() if path.parent.resolve() == SHIPPED.resolve() else path.parent.absolute()
     if folder != Path.cwd():  # dtkit's paths are typed in the shell's folder
-        parameters |= {name: anchored(parameters[name]) for name in ("dataset", "study") if name in parameters}
+        parameters |= {
+            name: anchored(parameters[name]) for name in ("dataset", "study", "labels") if name in parameters
+        }
         if isinstance(run := parameters.get("run"), str):  # it need not exist yet
             parameters["run"] = os.path.abspath(os.path.expanduser(run))
     return execute(_read(path), path.name, parameters, folder, scratch)
 
 
-def _check_name(name: object) -> None:
-    """Letters of any script, with their marks and joiners."""
+def file_name(name: str) -> str:
+    """A name is any text. It is its file's too, if it has only letters of any script, digits and a few signs."""
 
     def is_allowed(letter: str) -> bool:
         return unicodedata.category(letter)[0] in "LMN" or letter in " ._+=,-()\u200c\u200d"
 
-    is_plain = isinstance(name, str) and name and all(map(is_allowed, name)) and name[0] not in " .-"
-    if not is_plain or len(str(name).encode()) > MAX_NAME_BYTES:
-        raise DtkitError(
-            f"A report's name becomes a file's: use letters, digits, spaces and ._-, in at most {MAX_NAME_BYTES} "
-            f"bytes, not {name!r}."
-        )
+    allowed = "".join(letter if is_allowed(letter) else "_" for letter in name).lstrip(" .-")
+    shortened = allowed.encode()[:MAX_NAME_BYTES].decode(errors="ignore")
+    return (
+        name
+        if name and shortened == name and name.casefold() != "index"
+        else f"{shortened or 'report'}-{digest(name)[:6]}"
+    )
 
 
 def report(notebooks: Sequence[Path], given: dict[str, Any], folder: Path, name: str) -> page.Executed:
     """Write `name`.html, and the executed notebooks under `name`/, once every one of them has run."""
-    _check_name(name)
+    name = file_name(name)
     settle(notebooks, given)
     copies = [folder / name / path.name for path in notebooks]
     if {path.resolve() for path in copies} & {path.resolve() for path in notebooks}:
@@ -139,14 +142,16 @@ def batch(notebooks: Sequence[Path], sets: Any, shared: dict[str, Any], folder: 
         raise DtkitError("A batch is a list of parameter sets, such as `- {name: lift, dataset: lift-mixed}`.")
     names = [str(each.get("name", f"report-{number}")) for number, each in enumerate(sets, 1)]
     givens = [{key: value for key, value in each.items() if key != "name"} | shared for each in sets]
-    if len({unicodedata.normalize("NFC", name).casefold() for name in (*names, "index")}) <= len(names):
-        raise DtkitError(f"Each report of a batch needs a name of its own, other than index: {', '.join(names)}.")
-    for name in names:  # so that a mistake in the last costs no time
-        _check_name(name)
-    settings = [settle(notebooks, given) for given in givens]
+    if len({unicodedata.normalize("NFC", name).casefold() for name in names}) < len(names):
+        raise DtkitError(f"Each report of a batch needs a name of its own: {', '.join(names)}.")
+    defaults = [declared(path) for path in notebooks]
+    varying = [
+        key for each in defaults for key in each if any(other.get(key, each[key]) != each[key] for other in defaults)
+    ]
+    settings = [settle(notebooks, given) | dict.fromkeys(varying) | given for given in givens]
     differing = [key for key, first in settings[0].items() if any(each[key] != first for each in settings)]
     entries = [
-        page.Entry(name, {key: "default" if each[key] is None else each[key] for key in differing})
+        page.Entry(name, file_name(name), {key: "default" if each[key] is None else each[key] for key in differing})
         for name, each in zip(names, settings, strict=True)
     ]
     index = folder / "index.html"

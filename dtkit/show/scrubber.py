@@ -4,29 +4,32 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import anywidget
 import traitlets
 
 from dtkit.show import markup
 from dtkit.show.backlog import Backlog, Card, Job, Work
 from dtkit.show.track import Track
+from dtkit.show.widgets import Widget
 from dtkit.support.progress import is_watched
 
 LIVE_STOPS = 17
 SLOTS = 256  # cards that a page gets back after a reload. A clip is about 50 kB.
 
 # A trait for each card, since a trait travels whole whenever it changes.
-_Slots: Any = type(
-    "Slots", (anywidget.AnyWidget,), {f"card_{slot}": traitlets.Any().tag(sync=True) for slot in range(SLOTS)}
-)
+_Slots: Any = type("Slots", (Widget,), {f"card_{slot}": traitlets.Any().tag(sync=True) for slot in range(SLOTS)})
 
 
 class Scrubber(_Slots):
-    """`kinds` are the cards at each value, the main one first. `stops` are the values that a static page holds."""
+    """`kinds` are the cards at each value, the main one first. `stops` are the values that a static page holds.
+
+    `at_once` is for cards that take no time to make: all of the stops are made now, and no others.
+    """
 
     _esm = str(markup.asset("slider.js"))
     _css = str(markup.asset("slider.css"))
     settings = traitlets.Dict().tag(sync=True)
+    value = traitlets.Float().tag(sync=True)  # as it was last released, which a page gets back after a reload
+    seed = traitlets.Int().tag(sync=True)
     delivered = traitlets.Int().tag(sync=True)
 
     def __init__(
@@ -39,16 +42,20 @@ class Scrubber(_Slots):
         kinds: Sequence[str] = ("clip",),
         seed: int = 0,
         folder: Path | None = None,
-        is_live: bool = True,
+        at_once: bool = False,
         **words: Any,
     ) -> None:
         settings = track._asdict() | words | {"ticks": track.ticks(), "value": value, "seed": seed, "kinds": kinds}
-        super().__init__(settings=settings | {"slots": SLOTS})
+        settings["can_ask"] = not at_once
+        super().__init__(settings=settings | {"slots": SLOTS}, value=float(value), seed=seed)
         self.track, self.kinds, self.stops = track, kinds, stops
         self.first = Job(kinds[0], float(value), seed)
         self.backlog = Backlog(work, folder, self._deliver)
-        self.is_live = is_live and is_watched()
-        if self.is_live:
+        self.is_live = is_watched()
+        if self.is_live and at_once:
+            for job in self._jobs([value, *stops], seed, kinds):
+                self._deliver(self.backlog.make(job))
+        elif self.is_live:
             self._deliver(self.backlog.make(self.first))  # here, since the worker takes seconds to start
             self.on_msg(lambda widget, message, buffers: self.ask(**message))
             self.ask([value], seed)
@@ -74,15 +81,11 @@ class Scrubber(_Slots):
         self.backlog.replace(job for job in jobs if job not in made)
 
     def _repr_html_(self) -> str:
-        """Needs no kernel. A live one has only the cards so far, for a notebook that is exported as it was saved."""
+        """Needs no kernel. A live one has only the cards that are already made, and is for a notebook that is saved."""
         jobs = self._jobs(sorted({self.first.value, *self.stops}), self.first.seed, self.kinds)
-        cards = self.cards if self.is_live else list(map(self.backlog.make, jobs))
+        cards = list(filter(None, map(self.backlog.kept if self.is_live else self.backlog.make, jobs))) or self.cards
         assets = {"script": markup.asset("slider.js"), "style": markup.asset("slider.css")}
         return markup.part("slider", settings=self.settings, cards=cards, **assets)
-
-    def _repr_mimebundle_(self, **options: Any) -> Any:
-        """IPython adds `_repr_html_`."""
-        return super()._repr_mimebundle_(**options) if self.is_live else {}
 
     def __repr__(self) -> str:
         return f"Slider({self.settings['label']})"

@@ -72,6 +72,7 @@ def slider(
         folder=policy.run / "slider" / digest(made_from),
         label="Target return",
         caption=caption,
+        second=min(track.grid(stops), key=lambda stop: abs(stop - policy.target_range[0])),
         histogram=track.histogram(policy.returns),
     )
 

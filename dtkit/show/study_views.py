@@ -12,7 +12,7 @@ from dtkit.policy import MEASURES
 from dtkit.show import figures, markup, plots
 from dtkit.show.comparing import bars, paired, scores_table
 from dtkit.show.figures import Figure
-from dtkit.show.palette import colours
+from dtkit.show.palette import colours, keep_colours
 from dtkit.study.claims import UNKNOWN
 from dtkit.study.plans import read_study
 from dtkit.study.studies import run_study
@@ -55,6 +55,9 @@ def _table(results: pd.DataFrame, summary: pd.DataFrame, published: dict[str, An
         table["Paper, on robomimic's data"] = ["{:g}%, {:g}".format(*pair) if pair else "" for pair in pairs]
     first = results.groupby("method").first()
     table["Seeds × episodes"] = [f"{summary.seeds[m]:.0f} × {first.episodes[m]:.0f}" for m in table.index]
+    if "practice_simulator_steps" in results and results.practice_simulator_steps.notna().any():
+        steps = results.groupby("method").practice_simulator_steps.mean().fillna(0)
+        table["Simulator steps in practice"] = [f"{steps[method]:,.0f}" for method in table.index]
     return table
 
 
@@ -148,9 +151,20 @@ class Shown(NamedTuple):
     findings: list[str]
     tables: dict[str, pd.DataFrame]  # by the title of their view
     figures: dict[str, Figure]
+    record: dict[str, str]  # how it was made
 
 
-def _summary(name: str, tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -> Shown:
+def _record(about: dict[str, Any], results: pd.DataFrame) -> dict[str, str]:
+    results = results.reindex(columns=["dataset", "fingerprint", "hardware"]).fillna("not recorded")
+    fingerprints = results.drop_duplicates(["dataset", "fingerprint"])
+    return {
+        "Study's command": about["command"] or "It was run from Python",
+        "Study's hardware": "; ".join(results.hardware.unique()),
+        "Study's data": "; ".join(f"{Path(row.dataset).name}: {row.fingerprint}" for row in fingerprints.itertuples()),
+    }
+
+
+def _summary(about: dict[str, Any], tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -> Shown:
     episodes, sentences = {}, []
     for (dataset, reward), rows in tables["results"].groupby(["dataset", "reward"], sort=False):
         place = Path(dataset).name.removesuffix(".hdf5") + f" with the {reward} reward" * (reward != "auto")
@@ -160,6 +174,11 @@ def _summary(name: str, tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -
         measure, texts = next(scores_table(summary).items())
         ranked = "; ".join(f"{method} {text}" for method, text in texts[:4].items())
         sentences.append(f"{measure} on {place}, highest first: {ranked}.")
+    if "practice_simulator_steps" in tables["results"]:
+        for method, steps in tables["results"].groupby("method").practice_simulator_steps.mean().dropna().items():
+            sentences.append(
+                f"{method} had more than the recordings: it also practised for {steps:,.0f} simulator steps."
+            )
     if len(claims):
         sentences += [f"{row.claim}: {row.verdict}." for row in claims.drop_duplicates("claim").itertuples()]
     methods, trials = tables["results"].method.nunique(), len(tables["episodes"])
@@ -167,7 +186,7 @@ def _summary(name: str, tables: dict[str, pd.DataFrame], claims: pd.DataFrame) -
     lead = f"This study tested {ways} of teaching a simulated robot from recorded attempts, in {trials:,} new trials."
     if len(episodes) == 1 and methods > 1:
         lead += f" The one called “{texts.index[0]}” scored highest."
-    return Shown(f"The study “{name}”", episodes, lead, sentences, {}, {})
+    return Shown(f"The study “{about['name']}”", episodes, lead, sentences, {}, {}, _record(about, tables["results"]))
 
 
 def study(source: PathLike, *, official: bool = False, device: str | None = None) -> Shown:
@@ -181,13 +200,14 @@ def study(source: PathLike, *, official: bool = False, device: str | None = None
     for row in results.dropna(subset="error").itertuples():
         display(markup.note(f"{row.method} on {row.dataset}, seed {row.seed}, failed: {row.error}"))
     tables["results"] = results = results[results.error.isna()]
+    keep_colours(results.method)
     if len(claims := read_claims(folder)):
         show_claims(claims)
     views = about["views"] or {
         dataset: {"kind": "table", "dataset": dataset, "methods": dict.fromkeys(rows.method)}
         for dataset, rows in results.groupby("dataset", sort=False)
     }
-    shown = _summary(about["name"], tables, claims)
+    shown = _summary(about, tables, claims)
     for title, view in views.items():
         for reward in results.reward.unique():
             chosen = {name: _rows_of(view, reward, table) for name, table in tables.items()}

@@ -1,7 +1,7 @@
 """The method, opened up: what the model is given, what it answers, and where its episodes go wrong."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,20 +10,22 @@ from IPython.display import HTML, display
 from jaxtyping import Float
 
 from dtkit.data.dataset import Dataset, with_reward
+from dtkit.data.rollouts import episode_seeds
 from dtkit.method.batches import Batch, Buffer
+from dtkit.method.conditions import Advantage, Pace
 from dtkit.method.config import Config
-from dtkit.method.model import DecisionTransformer
+from dtkit.method.model import DecisionTransformer, attend
 from dtkit.method.recipe import settle
 from dtkit.policy import Policy
 from dtkit.records.columns import ACTION
 from dtkit.records.episodes import Episode
 from dtkit.run.preparing import prepare, problem_of, with_films
-from dtkit.run.results import Result
+from dtkit.run.results import Result, score
 from dtkit.show import markup
 from dtkit.show.figures import Figure, apart, panels, series
-from dtkit.show.palette import GREY, colours
+from dtkit.show.palette import GREEN, GREY, colours
 from dtkit.support.devices import CPU, seeded
-from dtkit.support.errors import check_choice
+from dtkit.support.errors import DtkitError, check_choice
 
 DRAWS = 64  # of the loss's noise
 CLIPS = 3  # of failures
@@ -102,6 +104,75 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
         predicted=chunk(predicted),
         loss=float(loss),
     )
+
+
+@torch.no_grad()
+def attention(data: Dataset, policy: Policy, episode: int, step: int) -> Figure:
+    """How much each token of a window looks at each other, in every layer. The heads are averaged."""
+    model = policy.model.eval()
+    if model.backbone in model.own:
+        raise DtkitError("attention() draws dtkit's own transformer, and this policy has a backbone of yours.")
+    window = _batch_at(model, with_reward(data, policy.rule), episode, step, 1).window
+    states = model.states(window)
+    tokens = model.tokens(model.condition(window, states), states, model.inputs.previous(window), window.time)
+    parts = [""] if model.tokens.stride == 1 else [", return", ", state", ", action"]
+    names = [f"Step {time}{part}" for time in window.time[0].unique().tolist() for part in parts][: tokens.shape[1]]
+    tokens = tokens[:, : len(names)]
+    blocks: list[Any] = list(model.backbone.children())
+    figure = panels(
+        *[(f"The token that is looked at, in layer {1 + layer}", "") for layer in range(len(blocks))],
+        height=150,
+    )
+    for row, block in enumerate(blocks, 1):
+        query, key = map(block.by_head, block.query_key(block.norm1(tokens)).chunk(2, -1))
+        each = torch.eye(len(names), device=tokens.device).expand(*query.shape[:2], -1, -1)
+        weights = attend(query, key, each, 0)[0].mean(0).cpu().numpy()
+        looks = {"zmin": 0, "zmax": 1, "colorscale": [(0, "rgba(0,158,115,0)"), (1, GREEN)], "showscale": False}
+        figure.add_heatmap(z=weights, x=names, y=names, texttemplate="%{z:.0%}", **looks, row=row, col=1)
+        tokens = block(tokens)
+    return figure.update_xaxes(showgrid=False).update_yaxes(autorange="reversed", showgrid=False)
+
+
+def asking_loop(policy: Policy, data: Dataset, steps: int = 4) -> pd.DataFrame:
+    """The first steps of a rollout at the default target or, with no simulator, of the best recording."""
+    episode = data[int(data.returns.argmax())]
+    target = policy.default_target if policy.engines else episode.total
+    if policy.engines:
+        (result,) = score(policy, [target], episode_seeds("evaluation", 0, 1), horizon=steps)
+        episode = result.episodes[0]
+    rewards = episode.rewards[:steps]
+    left = target - rewards.cumsum()
+    first = data.column_names[ACTION][0]
+    columns = {"Asked for": left + rewards, f"Acted: {first}": episode.actions.reshape(len(episode), -1)[:steps, 0]}
+    return pd.DataFrame(columns | {"Earned": rewards, "Left to earn": left}).rename_axis("Step")
+
+
+@torch.no_grad()
+def condition_working(
+    policy: Policy, data: Dataset, episode: int, step: int, targets: Mapping[str, float]
+) -> pd.DataFrame:
+    """From the return to go to what the model is told, a line at a time, at one recorded step and for each target."""
+    model, condition = policy.model.eval(), policy.model.condition
+    window = _batch_at(model, data, episode, step, len(targets)).window
+    extra = torch.tensor([target - data[episode].total for target in targets.values()], device=model.device)
+    window = window._replace(return_to_go=window.return_to_go + extra[:, None].float())
+    states = model.states(window)
+    lines = {"Return to go, R": window.return_to_go}
+    if isinstance(condition, Pace) and model.problem.ends_at_goal:
+        lines["With the clock taken out: R + k t"] = window.return_to_go + condition.step_cost * window.time
+        lines[f"Shortfall from the data's best, {condition.best:.2f}"] = condition.shortfall(window)
+        lines[f"Pace: -log(1 + shortfall / {condition.unit:.2f})"] = condition.raw_pace(window)
+    if isinstance(condition, Pace):
+        lines["The pace, standardised"] = condition.pace(window)
+    if isinstance(condition, Advantage):
+        lines["The usual pace from this state"] = condition.quantiles(states)[..., 1]
+        lines["Their difference"] = condition.pace(window) - lines["The usual pace from this state"]
+    told = condition(window, states).unbind(-1)
+    names = ["Told: succeed (1) or fail (-1)", "Told: how quickly"] if len(told) == 2 else ["Told"]
+    lines |= zip(names, told, strict=True)
+    if condition.can_slow:
+        lines["The speed at which its plan is played"] = condition.speed(window, states)
+    return pd.DataFrame({name: values[:, -1].cpu().numpy() for name, values in lines.items()}, list(targets)).T
 
 
 def _neighbours(model: DecisionTransformer, data: Dataset, state: np.ndarray, count: int) -> list[np.ndarray]:

@@ -57,10 +57,12 @@ def caption(episode: Episode, step: int, label: str, speed: float) -> str:
 
 
 def _captioned(frame: np.ndarray, text: str) -> np.ndarray:
-    image = Image.fromarray(frame)
-    line = max(20, image.height // 16)
+    """The picture shrinks to make room, so that the text hides none of it."""
+    size = len(frame)
+    line = max(20, size // 16)
+    image = Image.new("RGB", (size, size), (32, 36, 44))
+    image.paste(Image.fromarray(frame).resize((size - line, size - line)), (line // 2, line))
     draw = ImageDraw.Draw(image)
-    draw.rectangle((0, 0, image.width, line), fill=(32, 36, 44))
     fitting = min(0.65 * line, 2 * image.width / len(text))
     draw.text((line // 4, line // 2), text, fill="white", font_size=round(fitting), anchor="lm")
     return np.asarray(image)

@@ -86,7 +86,8 @@ def find_spec(name: TaskLike) -> Spec:
             return Spec(arm_task(env, {}))
     raise DtkitError(
         f"Unknown task {name!r}. Choose from: {', '.join(TASKS)}, another robosuite task, a Gymnasium id, "
-        "or a function that makes an environment."
+        "or a function that makes an environment. In a notebook or a study, name a function with its file, "
+        'as in task = "my_file:make".'
     )
 
 

@@ -60,7 +60,8 @@ class Function(Gym):
         if self.make is None:
             raise DtkitError(
                 f"The environment came from your function {self.name}, which files hold by name only. "
-                f"Pass it again, as task={self.name} to load() or load_policy()."
+                f"Pass it again, as task={self.name} to load() or load_policy(). In a notebook or a study, name it "
+                f'with its file: task = "my_file:{self.name}" for the function in my_file.py.'
             )
         takes_mode = "render_mode" in inspect.signature(self.make).parameters
         env = self.make(render_mode=render_mode) if render_mode and takes_mode else self.make()

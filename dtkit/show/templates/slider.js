@@ -18,6 +18,17 @@ function interpolate(x, xs, ys) {
   return ys[right - 1] + share * (ys[right] - ys[right - 1]);
 }
 
+/** JupyterLab cancels Enter before a box would report its change. */
+function numberBox(properties, onchange) {
+  const box = element("input", { type: "number", ...properties, onchange });
+  box.onkeydown = (event) => {
+    if (event.key !== "Enter") return;
+    event.preventDefault();
+    onchange();
+  };
+  return box;
+}
+
 function at(place, tag, className, text) {
   return element(tag, { className, style: `left:${100 * place}%` }, text);
 }
@@ -59,7 +70,7 @@ class Pane {
     if (!card) return true;
     const facts = (card.facts ?? []).flatMap(([name, value]) => [element("dt", {}, name), element("dd", {}, value)]);
     const notes = [card.warning, card.fault].filter(Boolean).map((text) => element("p", { className: "dt-warning" }, text));
-    const save = card.video && element("a", { href: this.video.src, download: `${card.kind}-${card.value}.mp4` }, "Save clip");
+    const save = card.video && element("a", { href: this.video.src, download: `${card.kind}-${card.value}-start-${card.seed}.mp4` }, "Save clip");
     const picture = card.picture && element("img", { src: `data:image/svg+xml;base64,${card.picture}`, alt: "Planned motion" });
     const parts = [picture, card.text && element("p", {}, card.text), card.bars && barChart(card.bars), element("dl", {}, ...facts)];
     this.about.replaceChildren(...[...parts, ...notes, save].filter(Boolean));
@@ -69,9 +80,9 @@ class Pane {
 
 /** `ask` requests exact values. Without it the slider snaps to the cards that it has. */
 class Slider {
-  constructor(root, settings, ask) {
-    Object.assign(this, { root, settings, ask, seed: settings.seed, cards: new Map() });
-    this.values = [settings.value, settings.values[0]]; // of the two panes
+  constructor(root, settings, ask, remember) {
+    Object.assign(this, { root, settings, ask, remember, seed: settings.seed, cards: new Map() });
+    this.values = [settings.value, settings.second ?? settings.values[0]]; // of the two panes
     this.panes = [new Pane(), new Pane()];
     this.ranges = [this.range(0, settings.label), this.range(1, `${settings.label}, second pane`)];
     this.marks = element("div", { className: "dt-marks" });
@@ -130,25 +141,31 @@ class Slider {
     const labelled = (text, input) => element("label", {}, `${text} `, input);
     const choice = (options, onchange) => element("select", { onchange }, ...options.map(([value, text]) => new Option(text, value)));
     const limited = (value) => this.rounded(Math.min(values.at(-1), Math.max(values[0], value)));
-    this.number = element("input", { type: "number", step: "any", className: "dt-value" });
-    this.number.onchange = () => this.release(0, this.number.value === "" ? this.values[0] : limited(this.number.valueAsNumber));
+    this.numbers = ["dt-value", "dt-second"].map((className, pane) =>
+      numberBox({ step: "any", className }, () => {
+        const typed = this.numbers[pane].valueAsNumber;
+        this.release(pane, Number.isNaN(typed) ? this.values[pane] : limited(typed));
+        this.numbers[pane].value = this.values[pane];
+      }),
+    );
+    this.second = labelled("Second", this.numbers[1]);
     const others = [["", "nothing"], ["value", `another ${label.toLowerCase()}`]];
     if (kinds.includes("demonstration")) others.push(["demonstration", "the nearest demonstration"]);
     this.compare = choice(others, () => this.release(0, this.values[0]));
     this.speed = choice([1, 0.5, 2, 4].map((speed) => [speed, `${speed}×`]), () => this.play());
-    const start = element("input", { type: "number", min: 0, step: 1, value: this.seed });
-    start.onchange = () => {
+    const start = numberBox({ min: 0, step: 1, value: this.seed }, () => {
       start.value = this.seed = Math.min(2 ** 31, Math.max(0, Math.round(start.valueAsNumber || 0)));
       this.release(0, this.values[0]);
-    };
+    });
     const plays = kinds[0] === "clip";
     return element(
       "div",
       { className: "dt-controls" },
-      labelled(label, this.number),
+      labelled(label, this.numbers[0]),
       plays && labelled("Beside it", this.compare),
+      this.second,
       plays && labelled("Speed", this.speed),
-      this.ask && kinds.includes("spread") && labelled("Start", start),
+      this.ask && (kinds.includes("spread") || kinds[0] === "plan") && labelled("Start", start),
     );
   }
 
@@ -179,6 +196,7 @@ class Slider {
     this.values[pane] = snaps ? near.value : value;
     this.dragged = null;
     this.askedAt = Date.now();
+    this.remember?.(this.values[0], this.seed);
     this.ask?.({ values: this.wanted().map(([, each]) => each), seed: this.seed, compare: this.compare.value });
     if (this.ask) setTimeout(() => this.draw(), PATIENCE + 50);
     this.draw();
@@ -216,13 +234,15 @@ class Slider {
       if (input !== this.dragged) input.value = this.placeOf(this.values[pane]);
       input.ariaValueText = this.values[pane];
     });
-    this.ranges[1].hidden = this.compare.value !== "value";
-    if (this.dragged || !this.number.matches(":focus") || this.numbered !== this.values[0]) this.number.value = this.values[0];
-    this.numbered = this.values[0]; // what is being typed outlasts a card's arrival
+    this.ranges[1].hidden = this.second.hidden = this.compare.value !== "value";
+    this.numbers.forEach((box, pane) => {
+      if (!box.matches(":focus") || this.numbered?.[pane] !== this.values[pane]) box.value = this.values[pane];
+    });
+    this.numbered = [...this.values]; // what is being typed outlasts a card's arrival
     const clips = [...this.held("clip"), ...this.held("plan")];
     this.marks.replaceChildren(...clips.map((card) => at(this.placeOf(card.value), "i", "")));
 
-    const spread = this.nearest("spread", this.values[0]);
+    const spread = this.held("spread").find((card) => card.value === shown[0]?.value && (isExact[0] || this.dragged));
     const dots = (spread?.returns ?? []).map((value, index) => at(this.placeOf(value), "b", spread.failed[index] ? "dt-failed" : ""));
     dots.forEach((dot, index) => (dot.style.bottom = `${8 + (80 * index) / dots.length}%`));
     this.dots.replaceChildren(...dots);
@@ -240,7 +260,13 @@ export function mountStatic(root) {
 export default {
   render({ model, el }) {
     const settings = model.get("settings");
-    const slider = new Slider(el, settings, (request) => model.send(request));
+    const remember = (value, seed) => {
+      model.set("value", value);
+      model.set("seed", seed);
+      model.save_changes();
+    };
+    const ask = settings.can_ask ? (request) => model.send(request) : undefined;
+    const slider = new Slider(el, { ...settings, value: model.get("value"), seed: model.get("seed") }, ask, remember);
     const collect = () => {
       const count = Math.min(model.get("delivered"), settings.slots);
       for (let slot = 0; slot < count; slot++) slider.add(model.get(`card_${slot}`));

@@ -1,0 +1,22 @@
+"""What dtkit's widgets share: each is live in a notebook, and plain HTML wherever there is no kernel."""
+
+import anywidget
+from IPython.display import display
+
+from dtkit.show import markup
+
+SAVED = "This was saved with the notebook. Run the cell again to make it live."
+
+
+class Widget(anywidget.AnyWidget):
+    """A subclass gives its HTML as `_repr_html_`."""
+
+    is_live = False
+
+    def _ipython_display_(self) -> None:
+        html = self._repr_html_()
+        if not self.is_live:
+            return display({"text/html": html, "text/plain": repr(self)}, raw=True)
+        display({"text/html": markup.part("standby", html=markup.note(SAVED).data + str(html))}, raw=True)
+        bundle, metadata = self._repr_mimebundle_() or ({}, {})
+        display(bundle | {"text/html": html}, metadata=metadata, raw=True)
