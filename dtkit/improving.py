@@ -106,9 +106,9 @@ def improve(
     horizon: int | None = None,
     workers: int | None = None,
 ) -> Policy:
-    """Practise in the folder `run`, going on from the rounds that it holds. The result is never the worse policy.
+    """Practise in the folder `run`, going on from the rounds that it holds.
 
-    A round makes `updates` to a correction of the actions. Policies are compared over `episodes` episodes.
+    A round makes `updates` to a correction of the actions. It is kept only if it does better over `episodes` episodes.
     """
     _check(policy, data)
     if updates is None:

@@ -69,6 +69,18 @@ def training_steps() -> None:
         compare(f"{preset} training step on {device.type}", *step_times(data_of("lift"), preset, device), "ms")
 
 
+def products(config: dt.Config) -> float:
+    """Seconds for each weight matrix's three products a step, over every token. Attention's are left out."""
+    tokens, width = config.batch * (3 * config.context - 1), config.width
+    sizes = [(width, 3 * width), (width, width), (width, 4 * width), (4 * width, width)]
+    layers = [
+        (torch.randn(tokens, inputs), torch.randn(inputs, outputs), torch.randn(tokens, outputs))
+        for inputs, outputs in sizes
+    ]
+    times = [seconds(lambda: [(x @ w, g @ w.T, x.T @ g) for x, w, g in layers]) for _ in range(9)]
+    return config.layers * float(np.median(times))
+
+
 def d3rlpy() -> None:
     """On the CPU. The first call installs it beside this environment's torch, in a folder of its own."""
     folder, data = cache_folder() / "d3rlpy", dt.relabel(dt.load("hopper-mixed", scale=0.05), dt.Dense())
@@ -84,6 +96,7 @@ def d3rlpy() -> None:
         each = [1000 * seconds(lambda: ours.step(0)) for _ in range(15)]
         times.append([np.median(each[3:]), float(printed.split()[-1])])
     compare("original training step, against d3rlpy", *np.median(times, 0), "ms")
+    print(f"In float32, the matrix products of its three blocks take {1000 * products(ours.config):.0f} ms")
 
 
 def stock_episodes(run: Path, seed: int, episodes: int) -> tuple[int, float]:

@@ -233,4 +233,4 @@ def test_a_step_and_an_act_each_cross_few_files(toy):
     assert crossed(optimiser._step) == {"optimiser", "batches", "inputs", "conditions", "model", "heads"}
     policy.reset()
     acting = crossed(lambda: [policy.act([0, 0, 0]) for _ in range(2)])
-    assert acting == {"policy", "rewards", "inputs", "conditions", "model", "heads"}
+    assert acting == {"policy", "readings", "limits", "task", "rewards", "inputs", "conditions", "model", "heads"}

@@ -11,8 +11,7 @@ from scipy.stats import spearmanr
 
 import dtkit as dt
 from dtkit.formats.d4rl import normalised_score
-from dtkit.method.batches import reflected
-from dtkit.run import preparing
+from dtkit.records.mirror import reflected
 from dtkit.tasks.finding import arm_task
 
 
@@ -122,9 +121,9 @@ def test_pusht_is_rebuilt_alike_in_every_process(reference):
 
 def test_a_reflected_pusht_episode_could_have_been_recorded(reference):
     data = dt.load(reference / "pusht" / "pusht_cchi_v7_replay.zarr", task="pusht")
-    problem, env = preparing.problem_of(data), dt.make_env("pusht")
+    env = dt.make_env("pusht")
     for episode in data[:5]:
-        image = reflected(episode, problem)
+        image = reflected(episode, data.spec.columns, data.spec.slices)
         assert 0 <= image.observations[:, 4].min() <= image.observations[:, 4].max() < 2 * np.pi + 0.01
         env.reset(options={"state": image.observations[0]})
         for action in image.actions[:40]:

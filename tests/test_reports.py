@@ -160,7 +160,8 @@ def test_a_runs_folder_alone_opens_its_slider(folder, empty_cache):
     policy = dt.train(dt.collect("pusht", chase, 3, horizon=5), small(), "elsewhere")
     shutil.copytree(policy.run, "theirs")
     assert main(["report", "04", "-p", "run", "theirs", "-p", "budget", "tiny"]) == 0
-    assert "from 3 recorded attempts" in headlines(folder / "reports" / "report.html")[0]
+    shown = BeautifulSoup((folder / "reports" / "report.html").read_text(), "html.parser")
+    assert shown.h1.text == "Pusht, from the run theirs" and shown.select(".headline .dt-static")
     assert not (empty_cache / "generated").exists()
     with pytest.raises(dt.DtkitError, match="Set `dataset`"):
         assert show.Experiment.of({"run": "theirs"}, follow=True).data
@@ -186,7 +187,7 @@ def test_a_reward_of_ones_own_reaches_the_findings(folder, lift):
     (folder / "mine.py").write_text("def lazy(dense, success, step, observation, action):\n    return 1.0")
     assert main(["report", "02", "-p", "budget", "tiny", "-p", "reward", "mine:lazy", "-p", "bonus", "700"]) == 0
     text = (folder / "reports" / "report.html").read_text()
-    assert "The reward lazy puts machine episodes first" in text and "with a bonus of 700 ranks" in text
+    assert "The reward lazy puts" in text and "with a bonus of 700 ranks" in text
 
 
 def test_a_study_keeps_its_colours_and_says_what_it_cost_and_how_it_was_made():

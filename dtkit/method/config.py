@@ -21,7 +21,7 @@ class Config:
     seed: Whole = Field(default=0, ge=0, le=2**31)  # of the weights and the batches
 
     # Which steps are sampled
-    episodes: Literal["all", "best"] = "all"  # the best are the successes or, without a goal, the top tenth
+    episodes: Literal["all", "best"] = "all"  # as `sampling.best_episodes` has them
     emphasis: Number = Field(default=_OPEN, ge=0, le=1)  # the share of samples kept for the best episodes
     prefer_smooth: bool = _OPEN  # that share passes over episodes whose actions shake
     drop_pauses: bool = _OPEN  # leave out idle steps, and put them back evenly for a low target

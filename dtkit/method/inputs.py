@@ -175,7 +175,7 @@ class Inputs(nn.Module):
         self.low, self.high = chunks.flatten(0, 1).aminmax(dim=0)
 
     def cover(self, observations: Observations, actions: Float[Tensor, "step action"]) -> None:
-        """Widen the limits to all of these. Fine-tuning calls this alone, and keeps the units that the weights know."""
+        """Widen the limits to all of these. Fine-tuning calls this alone, so only plain actions get new units."""
         if self.numbers:
             self.reach.copy_(10 + self.observation(self._geometric(observations)).abs().max())
         self.low, self.high = torch.cat([actions, self.low[None], self.high[None]]).aminmax(dim=0)

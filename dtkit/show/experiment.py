@@ -203,7 +203,7 @@ class Experiment:
         """The data under the chosen reward."""
         if not self.is_trained:
             return self._rewarded(imported(self.reward))
-        if self.lacks_data and self.policy.task != "lift":  # the default dataset cannot be the run's
+        if self.lacks_data and not str(self.dataset).startswith(self.policy.task):  # the default is of another task
             raise DtkitError(f"This needs the data that {self.run} was trained on. Set `dataset` to it.")
         data = self._rewarded(self.policy.rule)
         named = self.reward == "auto" and self.bonus is None

@@ -13,13 +13,8 @@ methods:
   No quantile network: {<<: *brief, condition: pace}
   No running sums: {<<: *brief, use_sums: false}
   Pauses kept: {drop_pauses: false, score_episodes: 25}
-  Filtered BC: {<<: *brief, preset: filtered-bc}
-  # The paper's two, as its presets have them but for their width and steps.
-  DT-3: &paper {<<: *brief, preset: paper-small, width: 96, steps: 25000}
-  Naive BC: {<<: *paper, context: 1, head: gaussian, use_return: false, use_action: false}
 views:
   Scores:
     dataset: runs/data/so100.hdf5
     methods: [Default, Operator 0, Operator 1, Operator 2, BC, No quantile network, No running sums, Pauses kept]
-  The paper's comparison: {dataset: runs/data/so100.hdf5, methods: [Default, DT-3, Naive BC, BC, Filtered BC]}
   Steering: {dataset: runs/data/so100.hdf5, methods: [Default], kind: sweep}
