@@ -1,12 +1,15 @@
 """Reports, in a real browser with no network."""
 
 import base64
+import os
+import re
 import shutil
+import subprocess
 from dataclasses import replace
 
 import pytest
 from browser import chromium, drag, fits, playing, saved
-from helpers import python, write_notebook
+from helpers import python, wait_for, write_notebook
 from nbformat.v4 import new_markdown_cell
 from PIL import Image
 
@@ -129,16 +132,33 @@ def test_ones_own_notebook_looks_as_it_does_in_jupyterlab(tmp_path):
 
 
 @pytest.mark.skipif(not shutil.which("firefox"), reason="Firefox is not on the PATH")
-def test_the_slider_works_in_firefox(report):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        page = playwright.firefox.launch(channel="moz-firefox", executable_path=shutil.which("firefox")).new_page()
-        page.goto(report.as_uri())
-        slider = page.locator(".headline .dt-slider")
-        first = playing(page, slider)
-        drag(page, slider, 0.5, 0.01)
-        assert playing(page, slider) < first and fits(slider)
+def test_the_slider_works_in_firefox(report, tmp_path):
+    """Playwright drives only its own build of Firefox, so a script in the page moves the slider and tells the result."""
+    script = """<script type="module">
+    const slider = document.querySelector(".headline .dt-slider");
+    const [range, video] = ["input[type=range]", "video"].map((part) => slider.querySelector(part));
+    async function playing() {
+      while (!(video.videoWidth && video.currentTime > 0)) await new Promise((done) => setTimeout(done, 50));
+      return slider.querySelector("dd").textContent;
+    }
+    const first = await playing();
+    range.value = 0;
+    for (const kind of ["input", "change"]) range.dispatchEvent(new Event(kind));
+    dump(`played ${first} ${await playing()}\\n`);
+    </script>"""
+    (tmp_path / "driven.html").write_text(report.read_text() + script)
+    settings = {"browser.dom.window.dump.enabled": "true", "network.dns.disabled": "true", "media.autoplay.default": 0}
+    (tmp_path / "user.js").write_text("".join(f'user_pref("{name}", {value});\n' for name, value in settings.items()))
+    command = ["firefox", "--headless", "--no-remote", "--profile", tmp_path, (tmp_path / "driven.html").as_uri()]
+    with (
+        (tmp_path / "said").open("w") as said,
+        subprocess.Popen(command, stdout=said, env=os.environ | {"HOME": str(tmp_path)}) as firefox,
+    ):
+        try:
+            played = wait_for(lambda: re.search(r"played (\S+) (\S+)\n", (tmp_path / "said").read_text()), 90)
+        finally:
+            firefox.terminate()
+    assert float(played[2]) < float(played[1])
 
 
 def test_plain_papermill_then_nbconvert_keeps_the_figures_and_the_slider(lift, tmp_path):

@@ -141,7 +141,7 @@ def test_the_bonus_slider_reaches_the_cells_after_it(page, server, folder):
     expect(page.locator(".jp-OutputArea").last).to_contain_text("is 500")
     page.locator(".dt-value").fill("200")
     page.locator(".dt-value").press("Enter")
-    expect(page.locator(".dt-about")).to_contain_text("a bonus of 200")
+    expect(page.locator(".dt-about").first).to_contain_text("a bonus of 200")
     page.locator(".jp-InputArea").last.click()
     command(page, "notebook:run-cell")
     expect(page.locator(".jp-OutputArea").last).to_contain_text("is 200")
