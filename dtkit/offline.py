@@ -174,12 +174,12 @@ class Offline:
 
 
 def evaluate_offline(policy: Policy, data: Dataset) -> Offline:
-    """On the episodes that training never saw or, if there are none, on all. Successes are preferred."""
+    """On the episodes that are not known failures: those that training never saw or, if there are none, all."""
     data = suited(policy, data)
     is_usable = np.array([not episode.marked("bad").all() for episode in data])
     is_wanted = is_usable & [episode.success or not episode.is_labelled for episode in data]
     is_unseen = unseen(policy, data)
-    choices = [is_wanted & is_unseen, is_usable & is_unseen, is_wanted, is_usable]
+    choices = [is_wanted & is_unseen, is_wanted, is_usable & is_unseen, is_usable]
     chosen = next((np.flatnonzero(each) for each in choices if each.any()), None)
     if chosen is None:
         raise DtkitError("Every step of the data is labelled bad, so there is nothing to compare with.")

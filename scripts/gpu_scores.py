@@ -16,12 +16,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
+from dtkit.method.config import Config
 from dtkit.study.cells import Scores
 from dtkit.study.plans import Cell, Study, read_study
 from dtkit.study.studies import run_study
 from dtkit.support.devices import every_device
 
-CAMERAS = Path(__file__).parents[1] / "reports" / "cameras" / "cameras.yaml"
+SQUARE = "runs/data/square-human.hdf5"
+HAND = ["robot0_eef_pos", "robot0_eef_quat", "robot0_gripper_qpos"]
+SEEN = {"lift-mixed": ["agentview_image", *HAND], SQUARE: ["agentview_image", "robot0_eye_in_hand_image", *HAND]}
 PER_GPU = 4  # runs that share one, so that some train while others roll out
 
 
@@ -33,9 +36,13 @@ def stages() -> Iterator[tuple[Study, int]]:
     yield Study("paper-large", [large], {}, {}), 1
     cells = sorted((cell for cell in paper.cells if not cell.robomimic), key=lambda cell: cell.seed)
     yield replace(paper, cells=cells), PER_GPU
-    cameras = read_study(CAMERAS)
-    cells = [cell for cell in cameras.cells if cell.dataset == "lift-mixed" or Path(cell.dataset).exists()]
-    yield replace(cameras, cells=cells), PER_GPU
+    default = replace(large, method="From cameras", config=Config(), horizon=None)
+    cells = [
+        replace(default, dataset=name, keys=keys)
+        for name, keys in SEEN.items()
+        if name != SQUARE or Path(name).exists()
+    ]
+    yield Study("cameras", cells, {}, {}), PER_GPU
 
 
 def shrunk(study: Study) -> Study:

@@ -133,7 +133,7 @@ def test_ones_own_notebook_looks_as_it_does_in_jupyterlab(tmp_path):
 
 @pytest.mark.skipif(not shutil.which("firefox"), reason="Firefox is not on the PATH")
 def test_the_slider_works_in_firefox(report, tmp_path):
-    """Playwright drives only its own build of Firefox, so a script in the page moves the slider and tells the result."""
+    """Playwright drives only its own build of Firefox, so a script in the page moves the slider."""
     script = """<script type="module">
     const slider = document.querySelector(".headline .dt-slider");
     const [range, video] = ["input[type=range]", "video"].map((part) => slider.querySelector(part));

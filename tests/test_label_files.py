@@ -74,6 +74,7 @@ def test_a_file_as_a_spreadsheet_saves_it_reads_the_same(folder, path, content):
         ("0,bad,1.000,", "whole numbers"),
         ("0,bad,3,2", "none lies from 3 to 2"),
         ("0,success,5,", "has 5 steps"),
+        ('0,success,,,"slipped\n1,failure,,', "cannot be read"),
         ("0,failure,2,4", "whole episode"),
         ("0,success,,\nepisode_0,failure,,", "row 3: An earlier row"),
     ],
@@ -104,6 +105,14 @@ def test_the_labeller_keeps_a_users_notes_and_edits(folder, path):
     assert labeller.answer(2, remove=[["bad", 0, 2]])["marks"] == {0: [Mark("success", 3, 4)]}
     path.write_text(broken := HEADER + "0,sucess,,")
     assert "Not saved" in labeller.answer(1, add=[["failure", 0, 7]])["fault"] and path.read_text() == broken
+
+
+def test_labels_of_two_datasets_outlast_new_episodes(folder, path, tmp_path):
+    other = write_lerobot(tmp_path / "other", "v2.1")
+    show.labeller(dt.load([other, folder]), path).answer(4, add=[["failure", 0, 7]])
+    write_lerobot(other, "v2.1", (5, 7, 4, 6))
+    (judged,) = dt.load([other, folder], labels=path).filter(success=False)
+    assert (judged.source, judged.name) == ("arm", "episode_1")
 
 
 def test_a_name_never_becomes_a_formula(toy):

@@ -143,6 +143,18 @@ def test_commands_can_be_declared_targets_by_their_names(tmp_path, toy):
         dt.load(toy.save(tmp_path / "toy.hdf5"), columns="joint targets")
 
 
+def test_an_effort_is_never_taken_for_the_position_of_its_name(tmp_path):
+    joints = {"elbow": 1, "wrist": 1}
+    seen = {"observation.effort": np.ones((5, 2)), "observation.state": np.zeros((5, 2))}
+    columns = {"observation": dict.fromkeys(seen, joints), "action": joints}
+    path = dt.Dataset.from_arrays([seen], [np.zeros((5, 2))], columns=columns).save(tmp_path / "arm.hdf5")
+    policy = dt.train(dt.load(path, columns="joint targets"), small(steps=1))
+    assert policy.model.problem.tracked == (2, 3) and len(policy.spec.names(4)) == 4
+    policy.reset()
+    with pytest.raises(dt.DtkitError, match="lacks observation"):
+        policy.act({"elbow": 0, "wrist": 0})
+
+
 def test_raw_ticks_are_refused_before_anything_moves(policy):
     expected = follow(policy, 2)
     policy.reset(seed=0)
@@ -191,6 +203,7 @@ def test_a_notebooks_reward_follows_the_labels(tmp_path):
     assert [each.name for each in show.Experiment(folder).data] == ["episode_0", "episode_2"]
     path.write_text(rows + "2,success,,\n")
     assert show.Experiment(folder).data.returns.tolist() == [10, 0, 11]
+    assert show.Experiment(folder, bonus=900).data.rule == dt.SuccessBonus(900)
     with pytest.raises(dt.DtkitError, match="no labels in"):
         assert show.Experiment(folder, labels=tmp_path / "mistyped.csv").data
 

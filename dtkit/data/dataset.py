@@ -283,16 +283,17 @@ def _in_the_order_of(first: Dataset, second: Dataset) -> Dataset:
 
 
 def _joint_targets(data: Dataset) -> dict[str, Any]:
-    """Each column of the action is a target for the reading of its name."""
-    names = {key: data.column_names[key] for key in data.spec.slices}
-    commands = data.column_names[ACTION]
-    if missing := [name for name in commands if not any(name in each for each in names.values())]:
+    """Each column of the action is a target for the reading of its name. Efforts may share those names."""
+    names, commands = data.column_names, data.column_names[ACTION]
+    keys = [key for key in data.spec.slices if set(commands) <= set(names[key])]
+    keys = [key for key in keys if key == "observation.state"] or keys
+    if len(keys) != 1:
         raise DtkitError(
-            f"columns={JOINT_TARGETS!r} needs a reading with each command's name, and {missing[0]} has none."
+            f"columns={JOINT_TARGETS!r} needs one key with each command's name, and {len(keys)} have them."
         )
-    seen = {key: {name: "position" if name in commands else 1 for name in each} for key, each in names.items()}
-    seen = {key: parts for key, parts in seen.items() if "position" in parts.values()}
-    return {"observation": seen.get(FLAT, seen), "action": {name: ("target", 1, name) for name in commands}}
+    seen = {name: "position" if name in commands else 1 for name in names[keys[0]]}
+    action = {name: ("target", 1, name) for name in commands}
+    return {"observation": seen if keys == [FLAT] else {keys[0]: seen}, "action": action}
 
 
 def declare(data: Dataset, columns: Mapping[str, Any] | str | None) -> Dataset:

@@ -45,7 +45,7 @@ def read_sheet(path: Path) -> Sheet:
         encoding = json.detect_encoding(content)
         text = content.decode(encoding, "surrogateescape").lstrip()
         delimiter = max(",;\t", key=text.partition("\n")[0].count)
-        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+        reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True)
         header, *rows = list(reader) or [list(COLUMNS)]
     except (OSError, ValueError, csv.Error) as error:
         raise DtkitError(f"The labels {path} cannot be read ({error}). Give a CSV file.") from error
@@ -74,11 +74,12 @@ class Finder:
         self.places: dict[str, list[int]] = defaultdict(list)
         for place, episode in enumerate(episodes):
             self.places[episode.name].append(place)
+            self.places[f"{episode.source}/{episode.name}"].append(place)
 
     def place(self, cell: str) -> int:
         places = self.places.get(cell, []) if cell else []
         if len(places) > 1:
-            raise DtkitError(f"{len(places)} episodes are called {cell}. Give its place instead, such as {places[0]}.")
+            raise DtkitError(f"{len(places)} episodes are called {cell}. Say which, as in {self.cell(places[0])}.")
         place = places[0] if places else _whole(cell)
         if place is None or place not in range(len(self.episodes)):
             raise DtkitError(
@@ -89,8 +90,11 @@ class Finder:
 
     def cell(self, place: int) -> str:
         """A name outlasts new episodes. One that a spreadsheet could take for a formula or a number is not used."""
-        name = self.episodes[place].name
-        return name if len(self.places[name]) == 1 and re.fullmatch(r"[^\W\d][\w.-]*", name) else str(place)
+        episode = self.episodes[place]
+        for name in (episode.name, f"{episode.source}/{episode.name}"):
+            if len(self.places[name]) == 1 and re.fullmatch(r"[^\W\d][\w./-]*|\w[\w .-]*/[^\W\d][\w.-]*", name):
+                return name
+        return str(place)
 
 
 def mark_of(label: str, start: str, stop: str, steps: int) -> Mark:

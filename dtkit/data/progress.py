@@ -30,6 +30,7 @@ MOMENTS = 120  # on the path of a usual episode
 DOUBT = 0.02  # added to each chance, since the network is often wrong for a while
 NEARNESS = 12  # the weight of nearness to the good ends, beside the log odds that the networks give
 NEAR_ENOUGH = 0.1  # of the task. Good episodes end in slightly different places.
+ENOUGH_LABELS = 10  # the labeller shows the oddest episodes first, and a few of them must not define the task
 SMOOTHING = 0.03  # of a usual episode
 MOVES = {0: 0.0, 1: 0.3, 2: 2.0, -1: 3.0}  # stages from one moment to the next, and what each costs
 LAST, EARLY = 0.97, 0.85  # the progress from which a good episode is done, and up to which it is not
@@ -173,10 +174,11 @@ def _distances(features: Sequence[Rows], episodes: Sequence[Episode], is_good: n
 
 
 def good_episodes(episodes: Sequence[Episode]) -> Bool[np.ndarray, " episode"]:
-    """The successes or, while there are under two, all that are not known to have failed."""
+    """The successes or, until enough are judged, all that are not known to have failed."""
     successes = np.array([episode.success for episode in episodes])
-    candidates = successes | [not episode.is_labelled for episode in episodes]
-    return next(each for each in (successes * (successes.sum() > 1), candidates, ~candidates) if each.any())
+    is_judged = np.array([episode.is_labelled for episode in episodes])
+    is_enough = successes.sum() > 1 and is_judged.sum() >= ENOUGH_LABELS
+    return next(each for each in (successes * is_enough, successes | ~is_judged, is_judged) if each.any())
 
 
 def rewards(episodes: Sequence[Episode]) -> list[Curve]:

@@ -39,7 +39,7 @@ class Limits:
         joins = np.zeros(len(is_smooth))
         if is_smooth.any() and max(map(len, episodes)) > 1:
             steps = np.concatenate([np.abs(np.diff(episode.actions, axis=0)) for episode in episodes])
-            joins = JOIN * np.percentile(steps, 99, axis=0) * is_smooth
+            joins = JOIN * np.percentile(steps, 99, axis=0).clip(min=1e-9) * is_smooth
         return cls(low.tolist(), high.tolist(), margins.tolist(), joins.tolist())
 
     def covering(self, other: "Limits") -> Self:

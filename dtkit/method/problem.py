@@ -77,7 +77,7 @@ def _hand(columns: Columns, starts: Mapping[str, int]) -> Hand | None:
 def locate(columns: Columns, slices: Mapping[str, slice]) -> dict[str, Any]:
     """The fields of a `Problem` that follow from what is declared of these keys."""
     placed = list(columns.placed(slices))
-    starts = {part.name: start for part, start in placed}
+    starts = {part.name: start for part, start in placed if part.kind != "number"}
     poses = [start for part, start in placed if part.kind == "planar pose"]
     actions = [(part, index) for part in columns.of_key(ACTION) for index in range(part.size)]
     tracked = [

@@ -98,7 +98,9 @@ class Columns:
 
     def check(self) -> None:
         """That the parts which refer to others can find them."""
-        known = {part.name: (part.kind, part.size) for part in self.parts if part.key != ACTION}
+        known = {
+            part.name: (part.kind, part.size) for part in self.parts if part.key != ACTION and part.kind != "number"
+        }
         for part in (part for part in self.parts if part.of):
             kind = FOR_KINDS[part.kind]
             size = OBSERVATION_KINDS[kind] or part.size

@@ -114,8 +114,8 @@ class Episode:
 
     @property
     def digest(self) -> str:
-        """Of what was seen and done."""
-        return hashlib.sha256(self.observations.tobytes() + self.actions.tobytes()).hexdigest()[:12]
+        """Of what was seen and done at first, so that it outlasts a cut at another moment of success."""
+        return hashlib.sha256(self.observations[:64].tobytes() + self.actions[:64].tobytes()).hexdigest()[:12]
 
     def sort_key(self) -> tuple[float, list[float], bytes]:
         """An order by content, so that the order in which datasets were added changes nothing."""

@@ -193,7 +193,9 @@ class Experiment:
         if data.rule or data.has_rewards:
             return with_reward(data, reward, self.bonus)
         if reward == "auto" and all(episode.is_labelled for episode in data) and any(data.table().success):
-            reward = SuccessBonus(2 * max(map(len, data)))
+            reward = SuccessBonus(2 * max(map(len, data)) if self.bonus is None else self.bonus)
+        elif reward == "auto" and self.bonus is not None:
+            raise DtkitError("A bonus needs the outcome of every episode. Label them in notebook 01, or leave it out.")
         if reward in ("auto", "progress", Progress()):
             return without_outcomes(relabel(data, Progress()))
         return with_reward(data, reward, self.bonus)

@@ -43,7 +43,7 @@ def _transcoded(videos: list[tuple[Path, float]], seconds: float) -> bytes:
         command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-v", "error", *inputs, *graph, *output]
         done = subprocess.run(list(map(str, command)), capture_output=True, text=True, errors="replace")
         if done.returncode:
-            raise NoVideo(f"Its video cannot be read: {done.stderr.strip()[-200:]}")
+            raise NoVideo(f"Its video cannot be read from {', '.join(path.name for path, _ in videos)}.")
         return (Path(folder) / "clip.mp4").read_bytes()
 
 
@@ -126,7 +126,7 @@ class Labeller(Widget):
                 labels.rewrite(self.path, self.data, place, map(Mark._make, add), map(Mark._make, remove))
             return {"episode": self.episode(place)} if wants == "episode" else {"marks": self.marks()}
         except DtkitError as error:
-            return {"fault": f"{'Not saved. ' * bool(add or remove)}{error}"}
+            return {"fault": "Not saved. " * bool(add or remove) + str(error).replace(str(self.path), self.path.name)}
 
     def _repr_html_(self) -> str:
         """The most doubtful episodes, to look at. It needs no kernel, and cannot label."""

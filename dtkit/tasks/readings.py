@@ -28,8 +28,10 @@ def has_named_joints(spec: Spec, observation: Any) -> bool:
 
 def by_key(spec: Spec, observation: Mapping[str, Any]) -> dict[str, Any]:
     keyed = dict(observation)
+    used: set[str] = set()  # a joint's position must not be taken for its effort too
     for key in spec.slices:
-        if key not in observation and any(name in observation for name in joints(spec, key)):
+        if key not in observation and any(name in observation for name in set(joints(spec, key)) - used):
+            used.update(joints(spec, key))
             if missing := [name for name in joints(spec, key) if name not in observation]:
                 raise DtkitError(f"act(): the observation lacks {', '.join(missing)}, which the recordings have.")
             keyed[key] = [observation[name] for name in joints(spec, key)]

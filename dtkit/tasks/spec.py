@@ -53,8 +53,12 @@ class Spec:
         return *self.cameras, *self.slices
 
     def names(self, size: int) -> list[str]:
-        """Of the columns of a flat observation of that size."""
-        return [name for key, at in self.slices.items() for name in self.columns.names(key, len(range(size)[at]))]
+        """Of the columns of a flat observation of that size. A name that two keys share is given with the later key."""
+        names: dict[str, None] = {}
+        for key, at in self.slices.items():
+            own = self.columns.names(key, len(range(size)[at]))
+            names |= dict.fromkeys([f"{key}: {name}" if name in names else name for name in own])
+        return list(names)
 
     def select(self, keys: Sequence[str], *, has_states: bool = True) -> Self:
         """With those of its keys, and of the sensors that follow from states."""
