@@ -72,4 +72,4 @@ if __name__ == "__main__":
             options = {"jobs": sharing * len(every_device(arguments.device)), "device": arguments.device}
             planned = shrunk(study) if arguments.tiny else study
             failures += run_study(planned, arguments.out / study.name, on_cell=note, **options).error.count()
-    raise SystemExit(failures > 0)
+    raise SystemExit(int(failures > 0))
