@@ -207,7 +207,7 @@ class Policy:
             if self.up_to_date:
                 numbers = self.up_to_date(torch.from_numpy(numbers)).numpy()
             if actor.limits and (actor.time == 0 or not self.engines):  # in a simulator, things may fall far
-                actor.limits.check(numbers, partial(spec.names, len(numbers)))
+                actor.limits.check(numbers, partial(spec.names, len(numbers)), bool(self.engines))
         if target is not None:
             actor.retarget([self.choose_target(target)])
         if actor.limits and not self.engines and actor.time == self.horizon:

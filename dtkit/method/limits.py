@@ -12,7 +12,8 @@ from dtkit.records.episodes import Episode, Vector
 from dtkit.support.errors import DtkitError
 
 OWN_SPANS = 2  # how far a reading may lie outside its column's range
-WIDEST_SPANS = 0.5  # or, if that is more, outside it by this share of the widest range in its key
+WIDEST_SPANS = 0.5  # or, if that is more, outside it by this share of the widest range or largest value in its key
+SIMULATED = 10  # times as far, where trying a policy outside its data does no harm
 JOIN = 0.5  # of a column's 99th-percentile step. Several columns may be at their limit at once.
 
 Plans = Float[np.ndarray, "episode chunk action"]
@@ -34,7 +35,7 @@ class Limits:
         high = np.max([rows.max(0) for rows in seen], 0).astype(float)
         margins = OWN_SPANS * (high - low)
         for key in keys:
-            widest = (high - low)[key].max() or max(np.abs(high[key]).max(), 1)
+            widest = np.abs([low[key], high[key], (high - low)[key]]).max() or 1
             margins[key] = np.maximum(margins[key], WIDEST_SPANS * widest)
         joins = np.zeros(len(is_smooth))
         if is_smooth.any() and max(map(len, episodes)) > 1:
@@ -47,8 +48,9 @@ class Limits:
         low, high = np.minimum(self.low, other.low), np.maximum(self.high, other.high)
         return type(self)(low.tolist(), high.tolist(), np.maximum(self.margins, other.margins).tolist(), self.joins)
 
-    def check(self, observation: Vector, names: Callable[[], Sequence[str]]) -> None:
-        excess = np.maximum(self.low - observation, observation - self.high) - self.margins
+    def check(self, observation: Vector, names: Callable[[], Sequence[str]], is_simulated: bool) -> None:
+        margins = np.multiply(self.margins, SIMULATED if is_simulated else 1)
+        excess = np.maximum(self.low - observation, observation - self.high) - margins
         if (count := int((excess > 0).sum())) > 0:
             worst = int(excess.argmax())
             others = f", and {count - 1} more readings are far outside theirs" * (count > 1)

@@ -149,6 +149,9 @@ def code_digest(policy: Policy, *, with_video: bool = False) -> str:
     if not (_is_users(policy.spec) or policy.own is not None or describe_rule(policy.rule)["kind"] == "function"):
         return ""
     driven = policy.copy("cpu")
+    driven.record = {
+        name: value for name, value in policy.record.items() if name != "limits"
+    }  # a trial is never refused
 
     def begin() -> Act:
         driven.reset(seed=0)
