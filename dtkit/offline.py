@@ -11,6 +11,7 @@ from jaxtyping import Bool, Float, Int
 
 from dtkit.data.dataset import Dataset, with_reward
 from dtkit.method.batches import Buffer
+from dtkit.method.problem import Problem
 from dtkit.policy import Policy
 from dtkit.records.columns import ACTION
 from dtkit.records.episodes import Episode
@@ -18,6 +19,7 @@ from dtkit.run.preparing import taught, with_films
 from dtkit.run.results import check_policy
 from dtkit.support.devices import sharing_cores
 from dtkit.support.errors import DtkitError
+from dtkit.tasks.spec import Spec
 
 MAX_EPISODES = 100
 MAX_PLANS = 4000
@@ -76,10 +78,9 @@ def plans_along(policy: Policy, buffer: Buffer, places: Int[np.ndarray, " plan"]
     return Plans(planned, recorded, np.where(np.isnan(rest), still, rest), is_real, ~np.isnan(rest))
 
 
-def action_names(policy: Policy) -> list[str]:
-    problem = policy.model.problem
+def action_names(spec: Spec, problem: Problem) -> list[str]:
     choices = [f"choice {problem.first_choice + index}" for index in range(problem.actions)]
-    return choices if problem.discrete else policy.spec.columns.names(ACTION, problem.actions)
+    return choices if problem.discrete else spec.columns.names(ACTION, problem.actions)
 
 
 def suited(policy: Policy, data: Dataset) -> Dataset:
@@ -191,4 +192,6 @@ def evaluate_offline(policy: Policy, data: Dataset) -> Offline:
     targets = dict.fromkeys([policy.default_target, *policy.targets(TARGETS)])
     plans = {target: plans_along(policy, buffer, places, target, policy.config.execute) for target in targets}
     phases = (PHASES * buffer.steps.time // (buffer.steps.time + buffer.steps_after + 1)).cpu().numpy()[places]
-    return Offline(plans, phases, action_names(policy), len(chosen), bool(is_unseen[chosen].all()))
+    return Offline(
+        plans, phases, action_names(policy.spec, policy.model.problem), len(chosen), bool(is_unseen[chosen].all())
+    )

@@ -17,7 +17,6 @@ from dtkit.records.episodes import Rows, stretches
 from dtkit.support.errors import DtkitError
 
 WORTH_SAYING = 3.5  # robust deviations from the usual
-SMOOTHING = 0.03  # of a usual episode
 RIDGE = 0.01
 LOST, UNDONE = 0.04, 0.05  # the shares of the task that count as one deviation
 STILL = 0.1  # of the usual motion in a step
@@ -114,10 +113,9 @@ def review(data: Dataset) -> pd.DataFrame:
     episodes = filmed(data, data.spec)
     estimate = progress.estimate(episodes)
     usual = float(np.median([len(episode) for episode in episodes]))
-    window = max(1, round(SMOOTHING * usual))
+    window = progress.smoothing_window(episodes)
     curves = [ndimage.uniform_filter1d(curve, window, mode="nearest") for curve in estimate.curves]
-    smooth = (ndimage.uniform_filter1d(features, window, 0, mode="nearest") for features in estimate.features)
-    motions = [np.linalg.norm(np.diff(features, axis=0), axis=1) for features in smooth]
+    motions = [progress.motion(features, window) for features in estimate.features]
     unit = np.concatenate([[1e-9], *motions]).mean()
 
     sensors = data.spec.names(episodes[0].observations.shape[1])

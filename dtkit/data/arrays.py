@@ -149,6 +149,13 @@ def paid_on_success(episode: Episode) -> Episode:
     return replace(episode, dense=1.0 * episode.successes, rewards=1.0 * episode.successes)
 
 
+def judged(episode: Episode, moment: int | None, has_rewards: bool) -> Episode:
+    """As a success at that step, or as a failure. With no rewards, a success is paid 1."""
+    successes = np.arange(len(episode)) == moment
+    result = replace(episode, successes=successes, judged=True, terminated=episode.terminated or bool(successes[-1]))
+    return result if has_rewards else paid_on_success(result)
+
+
 def check_sizes(episode: Episode, spec: Spec, where: str) -> None:
     with spec.make_env() as env:
         wanted = env.observation_space.shape, env.action_space.shape

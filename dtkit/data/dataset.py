@@ -198,11 +198,10 @@ class Dataset(Sequence[Episode]):
         given = [bool(success(episode)) for episode in self] if callable(success) else success
         arrays.check_lengths("with_success()", episodes=self, success=arrays.flags(given, "success", "with_success()"))
         has_rewards = self.has_rewards
-        episodes = []
-        for episode, flag in zip(self, given, strict=True):
-            successes = np.append(np.zeros(len(episode) - 1, bool), bool(flag))
-            judged = replace(episode, successes=successes, judged=True, terminated=episode.terminated or bool(flag))
-            episodes.append(judged if has_rewards else arrays.paid_on_success(judged))
+        episodes = [
+            arrays.judged(episode, len(episode) - 1 if flag else None, has_rewards)
+            for episode, flag in zip(self, given, strict=True)
+        ]
         return Dataset(episodes, self.spec)
 
     def pictures(self, episode: int, step: int) -> dict[str, Picture]:

@@ -10,9 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
-
-from dtkit.data.arrays import paid_on_success
+from dtkit.data.arrays import judged
 from dtkit.records.episodes import Episode, Mark
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.files import atomic
@@ -133,13 +131,6 @@ def marks_in(sheet: Sheet, episodes: Sequence[Episode], path: Path) -> dict[int,
     return found
 
 
-def _judged(episode: Episode, outcome: Mark, has_rewards: bool) -> Episode:
-    is_success = outcome.label == "success"
-    successes = (np.arange(len(episode)) == outcome.start) & is_success
-    judged = replace(episode, successes=successes, judged=True, terminated=episode.terminated or bool(successes[-1]))
-    return judged if has_rewards else paid_on_success(judged)
-
-
 def labelled(episodes: Sequence[Episode], path: Path, has_simulator: bool) -> list[Episode]:
     """Where a simulator has judged an episode, its label must agree, since rollouts are judged by the simulator."""
     has_rewards = any(episode.has_rewards for episode in episodes)
@@ -154,7 +145,8 @@ def labelled(episodes: Sequence[Episode], path: Path, has_simulator: bool) -> li
                 )
             continue
         if mark.label in OUTCOMES:
-            episode, kept = _judged(episode, mark, has_rewards), {each for each in kept if each.label not in OUTCOMES}
+            episode = judged(episode, mark.start if mark.label == "success" else None, has_rewards)
+            kept = {each for each in kept if each.label not in OUTCOMES}
         result[place] = replace(episode, marks=tuple(sorted({*kept, mark})))
     return result
 

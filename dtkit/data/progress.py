@@ -77,11 +77,20 @@ def _with_velocity(features: Rows, window: int) -> Rows:
     return np.hstack([features, VELOCITY * (features - earlier)])
 
 
-def _travel(features: Rows, window: int) -> Curve:
-    """The distance so far, without a sensor's jitter. A rush counts as no more than a usual step."""
+def smoothing_window(episodes: Sequence[Episode]) -> int:
+    return max(1, round(SMOOTHING * np.median([len(episode) for episode in episodes])))
+
+
+def motion(features: Rows, window: int) -> Curve:
+    """The distance from each step to the next, without a sensor's jitter."""
     smooth = ndimage.uniform_filter1d(features, window, 0, mode="nearest")
-    motion = np.linalg.norm(np.diff(smooth, axis=0, prepend=smooth[:1]), axis=1).astype(float)
-    return np.cumsum(motion.clip(max=motion.mean()) + 1e-9)
+    return np.linalg.norm(np.diff(smooth, axis=0), axis=1)
+
+
+def _travel(features: Rows, window: int) -> Curve:
+    """The distance so far. A rush counts as no more than a usual step."""
+    steps = np.append(0.0, motion(features, window))
+    return np.cumsum(steps.clip(max=steps.mean()) + 1e-9)
 
 
 def _goal_step(episode: Episode) -> int:
@@ -119,11 +128,8 @@ def _draws(is_wanted: Bool[np.ndarray, " step"], folds: np.ndarray, count: int) 
 
 
 def _fitted(inputs: Tensor, shares: Curve, is_good: np.ndarray, is_failure: np.ndarray, folds: np.ndarray) -> Networks:
-    networks, targets, stages = (
-        Networks(inputs.shape[1]),
-        torch.from_numpy(shares).float(),
-        torch.linspace(0, 1, STAGES),
-    )
+    networks = Networks(inputs.shape[1])
+    targets, stages = torch.from_numpy(shares).float(), torch.linspace(0, 1, STAGES)
     optimiser = torch.optim.AdamW(networks.parameters(), 5e-3, weight_decay=0.1, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, STEPS)
     is_done = is_good & (shares >= LAST)
@@ -199,7 +205,7 @@ def estimate(episodes: Sequence[Episode]) -> Estimate:
     is_failure = ~is_good & [episode.is_labelled for episode in episodes]
     order = np.argsort(is_good + 2 * is_failure, kind="stable")  # so that each fold gets its share of each kind
     folds = np.argsort(order) % FOLDS
-    window = max(1, round(SMOOTHING * np.median(lengths)))
+    window = smoothing_window(episodes)
     is_sound = ~np.concatenate([episode.marked("bad") for episode in episodes])
     with seeded(CPU, 0), torch.enable_grad():
         features = _features(episodes, is_good)

@@ -149,9 +149,8 @@ def code_digest(policy: Policy, *, with_video: bool = False) -> str:
     if not (_is_users(policy.spec) or policy.own is not None or describe_rule(policy.rule)["kind"] == "function"):
         return ""
     driven = policy.copy("cpu")
-    driven.record = {
-        name: value for name, value in policy.record.items() if name != "limits"
-    }  # a trial is never refused
+    driven.record = dict(policy.record)
+    driven.record.pop("limits", None)  # a trial is never refused
 
     def begin() -> Act:
         driven.reset(seed=0)

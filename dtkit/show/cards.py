@@ -32,6 +32,10 @@ def _outcome(result: Result) -> str:
     return next(iter(result.episodes.spec.task.stages(episode))) if episode.terminated else "Ran to the end"
 
 
+def warning(policy: Policy, target: float) -> str:
+    return "" if policy.covers(target) else "This target is outside the data: no episode has a return near it."
+
+
 def rollout(policy: Policy, target: float, seed: int, horizon: int | None, digits: int) -> Card:
     (result,) = score(policy, [target], episode_seeds("evaluation", seed, 1), horizon=horizon)
     facts = {
@@ -40,8 +44,7 @@ def rollout(policy: Policy, target: float, seed: int, horizon: int | None, digit
         "Outcome": _outcome(result),
         "Steps": len(result.episodes[0]),
     }
-    warning = "" if policy.covers(target) else "This target is outside the data: no episode has a return near it."
-    return _with_video(result.episodes, facts) | {"warning": warning}
+    return _with_video(result.episodes, facts) | {"warning": warning(policy, target)}
 
 
 def spread(policy: Policy, target: float, seed: int, horizon: int | None, digits: int) -> Card:

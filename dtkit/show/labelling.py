@@ -20,7 +20,7 @@ from dtkit.records.episodes import Episode, Mark
 from dtkit.reviewing import review as reviewed
 from dtkit.show import markup
 from dtkit.show.video import clip
-from dtkit.show.widgets import Widget
+from dtkit.show.widgets import Widget, static_html
 from dtkit.support.errors import DtkitError, NoVideo
 from dtkit.support.files import PathLike
 from dtkit.support.progress import is_watched
@@ -132,8 +132,7 @@ class Labeller(Widget):
         """The most doubtful episodes, to look at. It needs no kernel, and cannot label."""
         listed = self.settings["episodes"][: 1 if self.is_live else IN_A_REPORT]
         answers = [self.answer(0), *(self.answer(place, wants="episode") for place, *_ in listed)]
-        assets = {"script": markup.asset("labeller.js"), "style": markup.asset("labeller.css")}
-        return markup.part("labeller", settings=self.settings | {"episodes": listed}, answers=answers, **assets)
+        return static_html("labeller", settings=self.settings | {"episodes": listed}, answers=answers)
 
     def __repr__(self) -> str:
         return f"Labeller({self.path.name})"

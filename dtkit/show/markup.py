@@ -21,7 +21,7 @@ def asset(name: str) -> Markup:
     return Markup(files("dtkit.show").joinpath("templates", name).read_text(encoding="utf-8"))
 
 
-def part(name: str, **values: Any) -> Markup:
+def part(name: str, /, **values: Any) -> Markup:
     return Markup(getattr(TEMPLATES.get_template("parts.html").module, name)(**values))
 
 

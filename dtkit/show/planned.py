@@ -8,7 +8,7 @@ from dtkit.data.dataset import Dataset
 from dtkit.offline import action_names, buffer_of, motion, plans_along, unseen
 from dtkit.policy import Policy
 from dtkit.run.preparing import taught, with_films
-from dtkit.show import markup
+from dtkit.show import cards, markup
 from dtkit.show.backlog import Card
 
 JOINTS = 5
@@ -43,7 +43,7 @@ def card(policy: Policy, one: Dataset, target: float, digits: int) -> Card:
 
     rows = [
         {
-            "name": action_names(policy)[column],
+            "name": action_names(policy.spec, policy.model.problem)[column],
             "recorded": points(0, recorded, column),
             "plans": [points(start, plan, column) for start, plan in zip(starts, plans.planned, strict=True)],
         }
@@ -57,5 +57,5 @@ def card(policy: Policy, one: Dataset, target: float, digits: int) -> Card:
         "text": f"Grey is what was done over {len(episode)} steps of {episode.name}, {kind}.{pauses} "
         "Each green line is what the policy would do from there. No robot has tried these plans.",
         "facts": [["Requested", f"{target:.{digits}f}"], ["Planned motion", f"{motion(plans):.0%} of the recorded"]],
-        "warning": "" if policy.covers(target) else "This target is outside the data: no episode has a return near it.",
+        "warning": cards.warning(policy, target),
     }

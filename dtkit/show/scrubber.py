@@ -9,7 +9,7 @@ import traitlets
 from dtkit.show import markup
 from dtkit.show.backlog import Backlog, Card, Job, Work
 from dtkit.show.track import Track
-from dtkit.show.widgets import Widget
+from dtkit.show.widgets import Widget, static_html
 from dtkit.support.progress import is_watched
 
 LIVE_STOPS = 17
@@ -84,8 +84,7 @@ class Scrubber(_Slots):
         """Needs no kernel. A live one has only the cards that are already made, and is for a notebook that is saved."""
         jobs = self._jobs(sorted({self.first.value, *self.stops}), self.first.seed, self.kinds)
         cards = list(filter(None, map(self.backlog.kept if self.is_live else self.backlog.make, jobs))) or self.cards
-        assets = {"script": markup.asset("slider.js"), "style": markup.asset("slider.css")}
-        return markup.part("slider", settings=self.settings, cards=cards, **assets)
+        return static_html("slider", settings=self.settings, cards=cards)
 
     def __repr__(self) -> str:
         return f"Slider({self.settings['label']})"

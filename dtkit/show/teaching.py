@@ -16,6 +16,7 @@ from dtkit.method.conditions import Advantage, Pace
 from dtkit.method.config import Config
 from dtkit.method.model import DecisionTransformer, attend
 from dtkit.method.recipe import settle
+from dtkit.offline import action_names
 from dtkit.policy import Policy
 from dtkit.records.columns import ACTION
 from dtkit.records.episodes import Episode
@@ -50,12 +51,6 @@ def _batch_at(model: DecisionTransformer, data: Dataset, index: int, step: int, 
     return model.completed(batch, buffer)
 
 
-def _action_names(data: Dataset, model: DecisionTransformer) -> list[str]:
-    problem = model.problem
-    choices = [f"choice {problem.first_choice + index}" for index in range(problem.actions)]
-    return choices if problem.discrete else data.column_names[ACTION]
-
-
 def _untrained(data: Dataset, config: Config) -> DecisionTransformer:
     problem = problem_of(data)
     config = settle(config, data, problem)
@@ -86,7 +81,9 @@ def training_window(data: Dataset, model: Config | Policy, episode: int, step: i
 
     def chunk(values: torch.Tensor) -> pd.DataFrame:
         rows = first(values, len(data[episode]) - step)
-        return pd.DataFrame(rows, pd.RangeIndex(step, step + len(rows), name="Step"), _action_names(data, network))
+        return pd.DataFrame(
+            rows, pd.RangeIndex(step, step + len(rows), name="Step"), action_names(data.spec, network.problem)
+        )
 
     predicted = network.act(window)
     if (hand := network.inputs.hand) and batch.hands is not None:  # as they would be followed along the recorded path
@@ -207,7 +204,7 @@ def action_samples(
         chunks[name] = list(problem.vectors(sampled.argmax(-1) + problem.first_choice) if problem.discrete else sampled)
 
     liveliest = np.sort(np.argsort(-np.concatenate(nearest).var(0))[:3])
-    figure = panels(*(("Steps ahead", _action_names(data, model)[part]) for part in liveliest), height=190)
+    figure = panels(*(("Steps ahead", action_names(data.spec, problem)[part]) for part in liveliest), height=190)
     looks = {"mode": "lines" if policy.config.chunk > 1 else "markers", "line_width": 1.2, "opacity": 0.7}
     for name, colour in ({"Demonstrators, nearby": GREY} | colours(targets)).items():
         ahead = apart([np.arange(len(each)) for each in chunks[name]])

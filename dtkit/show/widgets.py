@@ -8,6 +8,12 @@ from dtkit.show import markup
 SAVED = "This was saved with the notebook. Run the cell again to make it live."
 
 
+def static_html(name: str, **content: object) -> str:
+    """The widget of that name, on `content` alone."""
+    script, style = markup.asset(f"{name}.js"), markup.asset(f"{name}.css")
+    return markup.part("static", name=name, content=content, script=script, style=style)
+
+
 class Widget(anywidget.AnyWidget):
     """A subclass gives its HTML as `_repr_html_`."""
 
