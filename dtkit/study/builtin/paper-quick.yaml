@@ -1,23 +1,30 @@
 # The paper's claims, each put to a test that two cores can afford. `paper` has its tables at full size.
+# Its method is unchanged, but the width is 96 in place of 200, and there are half as many steps.
 extends: paper
 datasets: [lift-mixed, can-mixed, robomimic/square-ph]
-scale: 0.333333
 seeds: [10, 11, 12]
-episodes: 50
-curve_episodes: 12
-horizon: 300
-config: {steps: 16000, width: 64}
+episodes: 100
+curve_episodes: 20
+horizon: 500
+config: {steps: 50000, width: 96}
 
 methods:
-  DT-3: {<<: &lift {preset: paper-small, datasets: lift-mixed}, sweep: true}
-  Naive BC: {<<: *lift, context: 1, head: gaussian, use_return: false, use_action: false}
-  DT-3, Gaussian: {<<: *lift, head: gaussian}
-  DT-3, smaller: {<<: *lift, layers: 2, width: 24}  # by the ratio of the paper's two widths
+  DT-3: {preset: paper-small, datasets: [lift-mixed, can-mixed], sweep: true, temperatures: [0.5]}
+  Naive BC:
+    <<: &lift {preset: paper-small, datasets: lift-mixed}
+    context: 1
+    head: gaussian
+    use_return: false
+    use_action: false
+    temperatures: [0.5]
+  DT-3, Gaussian: {<<: *lift, head: gaussian, temperatures: [0.5]}
+  DT-3, smaller: {<<: *lift, layers: 2, width: 36}  # by the ratio of the paper's two widths
   # These two are compared by their loss alone.
   DT-3, brief: &brief {<<: *lift, steps: 1000, score_episodes: 5}
   DT-10, brief: {<<: *brief, context: 10}
   PH, state + action + return:
-    &ph {preset: paper-small, datasets: [can-mixed, robomimic/square-ph], quality: proficient, context: 1, steps: 6000}
+    &ph {preset: paper-small, datasets: [can-mixed, robomimic/square-ph], quality: proficient, context: 1,
+         steps: 6000, score_episodes: 50}
   PH, state: {<<: *ph, use_return: false, use_action: false}
 
 claims:
