@@ -27,13 +27,17 @@ def evaluate(
     temperature: float | None = None,
     horizon: int | None = None,
     engine: str | None = None,
+    shift: str | Sequence[str] = (),
     workers: int | None = None,
 ) -> Result:
-    """Exactly `episodes` seeded episodes. The default target is the policy's, and the temperature its config's."""
+    """Exactly `episodes` seeded episodes. The default target is the policy's, and the temperature its config's.
+
+    `shift` names what changes at random in each episode's pictures: `lighting`, `colours`, `cameras`, or a list.
+    """
     seeds = episode_seeds("evaluation", seed, episodes)
     options = {"temperature": temperature, "horizon": horizon, "engine": engine, "workers": workers}
-    (result,) = score(policy, [target], seeds, label="Evaluating", **options)
-    if (target, temperature, horizon, engine) == (None,) * 4:
+    (result,) = score(policy, [target], seeds, label="Evaluating", shift=shift, **options)
+    if (target, temperature, horizon, engine) == (None,) * 4 and not shift:
         note_scores(policy, result.row())
     return result
 

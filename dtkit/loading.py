@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from dtkit import demos, formats
-from dtkit.data.dataset import Dataset, declare, select
+from dtkit.data.dataset import Dataset, declare, select, with_look
 from dtkit.formats.cache import Cache
 from dtkit.records.columns import Columns
+from dtkit.records.pictures import SIZE, check_picture_size
 from dtkit.support.errors import DtkitError
 from dtkit.support.files import PathLike
 from dtkit.tasks.finding import TaskLike, find_spec
@@ -64,14 +65,18 @@ def load(
     labels: PathLike | None = None,
     mask: str | None = None,
     scale: float = 1.0,
+    picture_size: int | None = None,
+    look: str | None = None,
 ) -> Dataset:
     """Whole episodes with the simulator's dense reward, from a name, a path, or a list of them.
 
     `task` is for files that do not say. `keys` chooses observations and cameras, and `columns` says what they and the
     actions mean. `labels` is a CSV file of outcomes and bad stretches. `mask` keeps the episodes of one mask. `scale`
-    shrinks the generated datasets, and never a file.
+    shrinks the generated datasets, and never a file. `picture_size` is the shorter side of the cameras' pictures, and
+    `look` is the style of those that dtkit renders.
     """
     check_source(source)
+    check_picture_size(picture_size)
     if isinstance(scale, bool) or not isinstance(scale, Real) or not 0 < float(scale) <= 100:
         raise DtkitError(f"scale must be a number above 0 and at most 100, not {scale!r}.")
     if keys is not None:
@@ -80,13 +85,15 @@ def load(
             raise DtkitError(f"keys= lists one or more different observations, not {keys!r}.")
     sources = [source] if isinstance(source, str | os.PathLike) else source
     cache = Cache()
-    read = partial(formats.read, spec=find_spec(task) if task else None, keys=keys, cache=cache)
+    size = int(picture_size or SIZE)
+    read = partial(formats.read, spec=find_spec(task) if task else None, keys=keys, size=size, cache=cache)
 
     data = None
     for each in sources:
         for part in _parts(each, scale, read):
             if keys:
                 part = select(part, keys)
+            part = with_look(part, picture_size, look)
             if data is not None and columns and isinstance(columns, Mapping):
                 part = _settled(part, data, columns)
             try:

@@ -15,7 +15,7 @@ from dtkit.method.problem import Problem
 from dtkit.policy import Policy
 from dtkit.records.columns import ACTION
 from dtkit.records.episodes import Episode
-from dtkit.run.preparing import taught, with_films
+from dtkit.run.preparing import lessons_of
 from dtkit.run.results import check_policy
 from dtkit.support.devices import sharing_cores
 from dtkit.support.errors import DtkitError
@@ -185,7 +185,7 @@ def evaluate_offline(policy: Policy, data: Dataset) -> Offline:
     if chosen is None:
         raise DtkitError("Every step of the data is labelled bad, so there is nothing to compare with.")
     chosen = chosen[:: 1 + (len(chosen) - 1) // MAX_EPISODES]
-    episodes = taught(with_films(data[chosen], policy.model), data, policy.config, policy.model.problem)
+    episodes = lessons_of(data[chosen], policy.model)
     buffer = buffer_of(policy, episodes)
     places = np.flatnonzero(buffer.good_steps.cpu().numpy())
     places = places[:: 1 + len(places) // MAX_PLANS]

@@ -23,7 +23,7 @@ from dtkit.method.limits import Limits, Plans
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.own import OwnModel
 from dtkit.records.episodes import Rows, Running
-from dtkit.records.pictures import Pictures, fitted
+from dtkit.records.pictures import SHIFTS, Pictures, fitted
 from dtkit.records.rewards import Paying, Progress, Rule
 from dtkit.support.errors import DtkitError, check_choice, check_count
 from dtkit.support.files import PathLike
@@ -64,6 +64,11 @@ class Policy:
     def engines(self) -> tuple[str, ...]:
         """What it can be rolled out on. The first is the default, and data with no simulator has none."""
         return tuple(engine.name for engine in self.spec.task.engines)
+
+    @property
+    def shifts(self) -> tuple[str, ...]:
+        """The changes to its pictures that it can be scored under."""
+        return SHIFTS if self.spec.has_looks else ()
 
     @property
     def keys(self) -> tuple[str, ...]:
@@ -214,7 +219,7 @@ class Policy:
             actor.restart_clock()
 
         def look() -> Pictures:
-            return np.array([[fitted(seen[camera], camera) for camera in spec.cameras]])
+            return np.array([[fitted(seen[camera], spec.look.shape, camera) for camera in spec.cameras]])
 
         is_estimated = reward is None or isinstance(self.rule, Progress)
         outcome = None if is_estimated else np.array([reward]), np.array([bool(success)])
@@ -337,11 +342,11 @@ class Actor:
     @torch.no_grad()
     def _remember(self, running: Running) -> None:
         slots, encoder = running.slots, self.model.encoder
-        keypoints = np.zeros((len(slots), encoder.size if encoder else 0), np.float32)
+        features = np.zeros((len(slots), encoder.size if encoder else 0), np.float32)
         if encoder and -self.time % self.config.execute < self.config.context:  # the next plan's window holds this step
             assert running.look
-            keypoints = encoder(torch.from_numpy(running.look()).to(self.model.device)).cpu().numpy()
-        seen = np.hstack([running.observations, np.tile(self.task, (len(slots), 1)), keypoints])
+            features = encoder(torch.from_numpy(running.look()).to(self.model.device)).cpu().numpy()
+        seen = np.hstack([running.observations, np.tile(self.task, (len(slots), 1)), features])
         step = seen, self.taken[slots], self.return_to_go[slots], self.time
         for history, value in zip(self.history, step, strict=True):
             history[:, :-1] = history[:, 1:]

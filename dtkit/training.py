@@ -21,7 +21,7 @@ from dtkit.policy import Policy
 from dtkit.records.rewards import name_of
 from dtkit.run import folder, preparing
 from dtkit.run.identity import model_digest
-from dtkit.run.migrations import older_condition
+from dtkit.run.migrations import older_parts
 from dtkit.run.monitoring import Monitoring, held_out_loss, tensorboard_log
 from dtkit.support.devices import choose_device, device_name, seeded
 from dtkit.support.errors import DtkitError, interruptible, require
@@ -66,6 +66,8 @@ def train(
     problem, first = preparing.problem_of(data), None if init is None else _first_run(init)
     if first:
         config, problem = preparing.tuning(config, first.checked.config), problem.following(first.checked.problem)
+    spec = replace(data.spec, look=data.spec.look._replace(shape=problem.picture))
+    data = Dataset(data, spec, data.rule) if spec.look != data.spec.look else data
     config = recipe.settle(config or Config(), data, problem)
     preparing.check_rewards(data, config)
     made_from = preparing.identity_of(data, config, problem)
@@ -90,7 +92,7 @@ def train(
         record = preparing.inherited(record, first.record) if first else record
 
     with seeded(place, config.seed):
-        network = DecisionTransformer(config, problem, model, older_condition(record)).to(place)
+        network = DecisionTransformer(config, problem, model, **older_parts(record)).to(place)
         assert data.rule
         policy = Policy(model=network, spec=data.spec, rule=data.rule, run=run, record=record, own=model)
         if config.steps in ends:  # it is only read, so its folder may be read-only

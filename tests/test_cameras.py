@@ -1,12 +1,15 @@
 import shutil
 
+import h5py
 import numpy as np
 import pytest
 import reach
 from helpers import chase, small, write_lerobot
 
 import dtkit as dt
+from dtkit.formats import mp4
 from dtkit.policy import Actor
+from dtkit.records import films
 from dtkit.tasks.arms.arm import Arm
 
 KEYS = ["agentview_image", "robot0_eye_in_hand_image", "robot0_eef_pos"]
@@ -133,3 +136,27 @@ def test_collected_pictures_outlive_the_cache(empty_cache, tmp_path):
     dt.train(data, small(steps=1))
     shutil.rmtree(empty_cache)
     assert dt.load(data.save(tmp_path / "seen.hdf5")).pictures(1, 0)["top"].max() > 200
+
+
+def test_a_video_stays_one_in_the_cache_and_in_a_saved_file(tmp_path, empty_cache, monkeypatch):
+    folder = write_lerobot(tmp_path / "arm", "v3.0", (200, 100))
+    data = dt.load(folder, keys=["observation.images.top", "observation.state"])
+    path, picture = data.save(tmp_path / "arm.hdf5"), data.pictures(1, 7)["observation.images.top"]
+    assert picture.shape == (84, 126, 3)
+    assert path.stat().st_size + sum(each.stat().st_size for each in (empty_cache / "films").iterdir()) < 200_000
+    with monkeypatch.context() as patch:
+        patch.setattr(mp4, "pack_film", lambda *call: pytest.fail("it decoded again"))
+        assert dt.load(folder, keys=data.keys).fingerprint == data.fingerprint
+    monkeypatch.setenv("DTKIT_CACHE", str(tmp_path / "another machine"))
+    films._unpacked.cache_clear()
+    again = dt.load(path)
+    assert again.fingerprint == data.fingerprint
+    np.testing.assert_array_equal(again.pictures(1, 7)["observation.images.top"], picture)
+
+
+def test_a_saved_video_that_is_damaged_is_named(tmp_path):
+    data = dt.load(write_lerobot(tmp_path / "arm", "v2.1"), keys="observation.images.top")
+    with h5py.File(path := data.save(tmp_path / "arm.hdf5"), "r+") as file:
+        file["data/demo_1/dtkit/videos/observation.images.top"][:] = 0
+    with pytest.raises(dt.DtkitError, match=r"demo_1.*observation\.images\.top"):
+        dt.load(path)

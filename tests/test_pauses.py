@@ -12,6 +12,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dtkit as dt
+from dtkit.method.batches import Buffer
 from dtkit.method.model import DecisionTransformer
 from dtkit.method.pauses import without_pauses
 from dtkit.run import preparing
@@ -123,3 +124,22 @@ def test_onnx_pauses_and_retries_as_act_does(policy, tmp_path):
         (actions,) = session.run(None, {name: [[value]] for name, value in inputs.items()})
         taken = episode.actions[step : step + policy.config.execute]
         np.testing.assert_allclose(actions[0, : len(taken)], taken, atol=1e-3)
+
+
+def test_with_a_camera_a_wait_that_only_its_pictures_show_survives():
+    seen, taken = door.recordings(6)
+    filmed = []
+    for observations in seen:
+        pictures = np.zeros((len(observations), 42, 42, 3), np.uint8)
+        pictures[:, :8, :8] = 255 * observations[:, 2, None, None, None]  # the door, in one corner
+        pictures[:, 20:] = 150 * observations[:, 0, None, None, None]
+        filmed.append({"top": pictures, "cart": observations[:, :2]})
+    data = dt.relabel(dt.Dataset.from_arrays(filmed, taken, success=[True] * 6), dt.SuccessBonus(400))
+    model = dt.train(data, small(steps=1)).model
+    lessons = preparing.lessons_of(data, model)
+    for lesson, told in zip(lessons, without_pauses(door.dataset(6), data.rule), strict=True):
+        np.testing.assert_array_equal(lesson.frames, told.frames)
+    buffer = Buffer(lessons, np.ones(6), model.problem, CPU)
+    places = buffer.spread(30)
+    greys = buffer.frames(places, buffer.steps.time[places], model.encoder.read)[:, 0, -1, -1, 0]
+    np.testing.assert_allclose(greys, 150 * buffer.steps.observation[places, 0], atol=1.1)

@@ -11,7 +11,8 @@ from numpy.typing import ArrayLike
 
 from dtkit.records.columns import FLAT, Layout
 from dtkit.records.episodes import Episode, Rows
-from dtkit.records.pictures import PIXELS, is_picture, keep_film
+from dtkit.records.films import keep_film
+from dtkit.records.pictures import PIXELS, is_picture
 from dtkit.support.errors import DtkitError
 from dtkit.tasks.spec import Spec
 from dtkit.tasks.task import Recorded, Task
@@ -195,6 +196,7 @@ def episodes_from(
     success: Sequence[ArrayLike] | None,
     terminated: Sequence[bool] | None,
     quality: Sequence[str] | None,
+    size: int,
 ) -> tuple[list[Episode], Spec]:
     """The episodes, and the task with the observations' names and the reward that they carry."""
     by_step = actions if rewards is None else rewards
@@ -229,7 +231,9 @@ def episodes_from(
             continuous=continuous,
             quality="unlabelled" if quality is None else str(quality[index]),
             name=f"demo_{index}",
-            films=tuple(keep_film(parts[key], steps, f"{where}: {key}", is_only_copy=True) for key in spec.cameras),
+            films=tuple(
+                keep_film(parts[key], steps, size, f"{where}: {key}", is_only_copy=True) for key in spec.cameras
+            ),
         )
         episodes.append(episode if rewards is not None else paid_on_success(episode))
     episodes, spec = adopt(episodes, spec, "The arrays")

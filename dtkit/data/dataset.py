@@ -17,7 +17,8 @@ from dtkit.data import arrays, labels, progress, saved
 from dtkit.data.filming import filmed
 from dtkit.records.columns import ACTION, FLAT, Columns
 from dtkit.records.episodes import STEP_ARRAYS, Episode
-from dtkit.records.pictures import Picture, read_frames
+from dtkit.records.films import film_digest, film_shape, read_frames
+from dtkit.records.pictures import SIZE, Picture, check_picture_size, shape_for
 from dtkit.records.rewards import Dense, Paying, Progress, Rule, Sparse, SuccessBonus, describe_rule
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.files import PathLike
@@ -61,10 +62,12 @@ class Dataset(Sequence[Episode]):
         quality: Sequence[str] | None = None,
         task: TaskLike = "custom",
         columns: Mapping[str, Any] | None = None,
+        picture_size: int = SIZE,
     ) -> "Dataset":
         """Each argument has one entry an episode. `task` names an environment to roll out in, if there is one."""
-        made = arrays.episodes_from(find_spec(task), observations, actions, rewards, success, terminated, quality)
-        return declare(cls(*made), columns)
+        check_picture_size(picture_size)
+        given = observations, actions, rewards, success, terminated, quality
+        return declare(with_look(cls(*arrays.episodes_from(find_spec(task), *given, picture_size))), columns)
 
     @property
     def task(self) -> str:
@@ -117,7 +120,7 @@ class Dataset(Sequence[Episode]):
         is_learned = isinstance(self.rule, Progress)  # such rewards round differently on another processor
         content.update(b"progress" * is_learned)
         for episode in _as_recorded(self):
-            films = "".join(Path(film).name for film in episode.films)
+            films = "".join(film_digest(film) for film in episode.films)
             content.update(f"{len(episode)}{films}{episode.task * has_tasks}".encode())
             content.update(episode.marked("bad").tobytes() if episode.marked("bad").any() else b"")
             for name in STEP_ARRAYS:
@@ -151,6 +154,8 @@ class Dataset(Sequence[Episode]):
                 raise DtkitError(f"Mixed tasks: {self.spec} and {other.spec}{told}. Load and train each one apart.")
         if (self.spec.layout, self.spec.cameras) != (other.spec.layout, other.spec.cameras):
             raise DtkitError(f"Mixed observations: {self.keys} and {other.keys}. Give both the same, in one order.")
+        if self.spec.look.style != other.spec.look.style:
+            raise DtkitError(f"Mixed looks: {self.spec.look.style} and {other.spec.look.style}. Give both one look=.")
         if self.rule != other.rule:
             raise DtkitError(
                 f"Mixed rewards: {self.rule or 'not relabelled'} and {other.rule or 'not relabelled'}. "
@@ -208,7 +213,7 @@ class Dataset(Sequence[Episode]):
         """What each camera shows a policy at one step."""
         (chosen,) = filmed([self[episode]], self.spec)
         steps = [range(len(chosen))[step]] * len(chosen.films)
-        return dict(zip(self.spec.cameras, read_frames(chosen.films, steps), strict=True))
+        return dict(zip(self.spec.cameras, read_frames(chosen.films, steps, self.spec.look.shape), strict=True))
 
     def filter(
         self,
@@ -354,6 +359,15 @@ def select(data: Dataset, keys: Sequence[str]) -> Dataset:
         return replace(episode, observations=observations, final_observation=final, films=films)
 
     return Dataset(map(selected, data), spec, data.rule)
+
+
+def with_look(data: Dataset, size: int | None = None, style: str | None = None) -> Dataset:
+    """Seen in the proportions of its first film, with a shorter side of `size`, and rendered in that style."""
+    spec = data.spec.in_look(style)
+    if not (spec.cameras and data):
+        return data
+    shape = shape_for(film_shape(data[0].films[0]) if data[0].films else spec.look.shape, size)
+    return Dataset(data, replace(spec, look=spec.look._replace(shape=shape)), data.rule)
 
 
 def with_reward(data: Dataset, reward: str | Rule = "auto", bonus: float | None = None) -> Dataset:

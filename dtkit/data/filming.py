@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.metadata import version
@@ -14,7 +15,8 @@ from jaxtyping import Int
 from PIL import Image, ImageOps
 
 from dtkit.records.episodes import Episode
-from dtkit.records.pictures import Frames, film_path, read_frames, write_film
+from dtkit.records.films import film_name, film_path, read_frames, write_film
+from dtkit.records.pictures import SHIFTS, Frames
 from dtkit.support.errors import DtkitError, NoVideo, check_choice
 from dtkit.support.files import digest
 from dtkit.support.progress import progress_bar
@@ -23,9 +25,8 @@ from dtkit.tasks.gym import Gym
 from dtkit.tasks.spec import Spec
 from dtkit.tasks.task import View
 
-LOOK = 1  # raise it when pictures change. Stored policies would then see other ones, so it needs a migration.
+RENDERER = 1  # raise it when pictures change. Stored policies would then see other ones, so it needs a migration.
 WORTH_PROCESSES = 4000  # frames
-PIECE = 100  # frames in memory at once
 
 Moments = Int[np.ndarray, " frame"]  # an episode's length stands for its end
 
@@ -34,22 +35,25 @@ def _films(episode: Episode, spec: Spec) -> tuple[str, ...]:
     if episode.states is None:
         raise NoVideo("This episode has neither pictures nor simulator states to render them from.")
     states = hashlib.sha256(episode.states[: len(episode)].tobytes()).hexdigest()
-    scene = [states, episode.scene, spec.task.env, spec.task.options, LOOK, version("mujoco")]
-    return tuple(digest([*scene, camera]) for camera in spec.cameras)
+    scene = [states, episode.scene, spec.task.env, spec.task.options, spec.look, RENDERER, version("mujoco")]
+    return tuple(film_name(digest([*scene, camera]), len(episode), spec.look.shape) for camera in spec.cameras)
 
 
 def _film(job: tuple[Episode, Spec]) -> None:
     episode, spec = job
     assert episode.states is not None
-    pieces = np.array_split(episode.states[: len(episode)], 1 + len(episode) // PIECE)
+    states = episode.states[: len(episode), None]
+    seeds = [zlib.crc32(state.tobytes()) for state in states]  # of each frame's own shifts
     for film, camera in zip(episode.films, spec.cameras, strict=True):
-        write_film(film, (spec.sense(camera, piece, episode.scene) for piece in pieces))
+        each = zip(states, seeds, strict=True)
+        write_film(film, (spec.sense(camera, state, episode.scene, seed) for state, seed in each))
 
 
-def filmed(episodes: Sequence[Episode], spec: Spec) -> list[Episode]:
+def filmed(episodes: Sequence[Episode], spec: Spec, *, is_shifted: bool = False) -> list[Episode]:
     """The same episodes, each with a film for each of the task's cameras. Only what the cache lacks is rendered."""
     if not spec.cameras:
         return list(episodes)
+    spec = spec.in_look(shifts=SHIFTS) if is_shifted and spec.has_looks else spec
     named = [episode if episode.films else replace(episode, films=_films(episode, spec)) for episode in episodes]
     jobs = [
         (episode, spec)
@@ -85,7 +89,7 @@ def frames(episode: Episode, spec: Spec, steps: Moments, size: int, camera: View
     check_choice("camera", camera or spec.cameras[0], spec.cameras)
     film = episode.films[spec.cameras.index(str(camera or spec.cameras[0]))]
     pictures = read_frames([film] * len(steps), steps.clip(max=len(episode) - 1).tolist())
-    return np.array([Image.fromarray(picture).resize((size, size)) for picture in pictures])
+    return np.array([ImageOps.pad(Image.fromarray(picture), (size, size)) for picture in pictures])
 
 
 def _replayed(env: gymnasium.Env, episode: Episode, wanted: set[int], size: int) -> Frames:

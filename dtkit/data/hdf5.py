@@ -11,7 +11,7 @@ import h5py
 import numpy as np
 
 from dtkit.data.arrays import numbers
-from dtkit.records.pictures import keep_film
+from dtkit.records.films import keep_film
 from dtkit.support.errors import DtkitError
 
 # Of the arrays that dtkit reads, so not of images. The largest real dataset, Can MG, has 0.5 GiB.
@@ -79,13 +79,13 @@ def read(group: h5py.Group, name: str) -> np.ndarray:
     return numbers(array(group, name)[()], name, place(group))
 
 
-def film(demo: h5py.Group, name: str) -> str:
+def film(demo: h5py.Group, name: str, size: int | None) -> str:
     """A camera's array, read a chunk at a time."""
     pictures = array(demo, name)
     check_size([pictures])
-    size = pictures.chunks[0] if pictures.chunks else 1
-    frames = (frame for first in range(0, len(pictures), size) for frame in pictures[first : first + size])
-    return keep_film(frames, len(array(demo, "actions")), f"{place(demo)}: {name}")
+    chunk = pictures.chunks[0] if pictures.chunks else 1
+    frames = (frame for first in range(0, len(pictures), chunk) for frame in pictures[first : first + chunk])
+    return keep_film(frames, len(array(demo, "actions")), size, f"{place(demo)}: {name}")
 
 
 def check_size(arrays: Iterable[h5py.Dataset], total: int = 0) -> int:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from dtkit.records.episodes import Episode, Rows
-from dtkit.records.pictures import SIZE, read_frames
+from dtkit.records.films import thumbnails
 from dtkit.support.devices import CPU, seeded
 from dtkit.support.errors import DtkitError
 
@@ -34,7 +34,6 @@ ENOUGH_LABELS = 10  # the labeller shows the oddest episodes first, and a few of
 SMOOTHING = 0.03  # of a usual episode
 MOVES = {0: 0.0, 1: 0.3, 2: 2.0, -1: 3.0}  # stages from one moment to the next, and what each costs
 LAST, EARLY = 0.97, 0.85  # the progress from which a good episode is done, and up to which it is not
-THUMBNAIL = 21  # pixels a side
 COMPONENTS = 24  # of each camera's thumbnails
 SAMPLES = 2000  # thumbnails that they are found from
 
@@ -47,18 +46,12 @@ class Estimate(NamedTuple):
     chances: Float[np.ndarray, " episode"]  # of success
 
 
-def _thumbnails(film: str, steps: Sequence[int]) -> Rows:
-    frames = read_frames([film] * len(steps), steps).reshape(-1, THUMBNAIL, SIZE // THUMBNAIL, SIZE * 3)
-    rows = frames.sum(2, np.float32).reshape(-1, THUMBNAIL**2, SIZE // THUMBNAIL, 3)
-    return rows.sum(2).reshape(len(steps), -1)
-
-
 def _camera_features(episodes: Sequence[Episode], camera: int) -> list[Rows]:
     """The main ways in which its pictures vary."""
     stride = 1 + sum(map(len, episodes)) // SAMPLES
-    sample = np.concatenate([_thumbnails(each.films[camera], range(0, len(each), stride)) for each in episodes])
+    sample = np.concatenate([thumbnails(each.films[camera], range(0, len(each), stride)) for each in episodes])
     components = torch.pca_lowrank(torch.from_numpy(sample), min(COMPONENTS, len(sample)))[2].numpy()
-    return [_thumbnails(each.films[camera], range(len(each))) @ components for each in episodes]
+    return [thumbnails(each.films[camera], range(len(each))) @ components for each in episodes]
 
 
 def _features(episodes: Sequence[Episode], is_good: Bool[np.ndarray, " episode"]) -> list[Rows]:

@@ -12,7 +12,8 @@ from jaxtyping import Shaped
 from tqdm import tqdm
 
 from dtkit.records.episodes import Episode, Rows, Running, Vector
-from dtkit.records.pictures import Pictures, keep_film
+from dtkit.records.films import keep_film
+from dtkit.records.pictures import Pictures
 from dtkit.support.errors import DtkitError, check_count
 from dtkit.support.progress import progress_bar
 from dtkit.support.workers import Pool
@@ -92,17 +93,19 @@ def _episode(spec: Spec, steps: list[Step], actions: list[np.ndarray], seed: int
         origin="rollout",
         seed=seed,
         films=tuple(
-            keep_film((step.info["pictures"][camera] for step in steps), len(actions), camera, is_only_copy=True)
+            keep_film((step.info["pictures"][camera] for step in steps), len(actions), None, camera, is_only_copy=True)
             for camera in (spec.cameras if "pictures" in start.info else ())
         ),
     )
 
 
-def _running(spec: Spec, slots: list[int], episodes: list[list[Step]]) -> Running:
+def _running(spec: Spec, slots: list[int], episodes: list[list[Step]], seeds: Sequence[int]) -> Running:
     latest = [steps[-1] for steps in episodes]
 
     def look() -> Pictures:
-        return np.array([spec.look(steps[-1].info, steps[0].info.get("scene", ())) for steps in episodes])
+        scenes = [steps[0].info.get("scene", ()) for steps in episodes]
+        each = zip(latest, scenes, slots, strict=True)
+        return np.array([spec.pictures(step.info, scene, seeds[slot]) for step, scene, slot in each])
 
     return Running(
         slots=np.array(slots),
@@ -188,7 +191,7 @@ class Simulator:
         taken: dict[int, list[np.ndarray]] = {slot: [] for slot in steps}
         slots = sorted(steps)
         while slots:
-            running = _running(self.spec, slots, [steps[slot] for slot in slots])
+            running = _running(self.spec, slots, [steps[slot] for slot in slots], seeds)
             actions = dict(zip(slots, actor(running), strict=True))
             for slot, step in self._spread(actions, _step).items():
                 if not self.keep_pictures:

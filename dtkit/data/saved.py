@@ -15,7 +15,8 @@ from dtkit.data.arrays import check_lengths, column
 from dtkit.data.spool import spooled
 from dtkit.records.columns import FLAT
 from dtkit.records.episodes import Episode
-from dtkit.records.pictures import SHAPE, read_frames
+from dtkit.records.films import PACKED, film_path, film_shape, keep_packed, read_frames
+from dtkit.records.pictures import SIZES, WIDEST
 from dtkit.records.rewards import Dense, Named, Paying, Rule, describe_rule, restore_rule
 from dtkit.support.errors import DtkitError
 from dtkit.support.files import atomic
@@ -26,6 +27,7 @@ from dtkit.tasks.spec import Spec
 
 FORMAT = 3
 PATHS = {"actions": "actions", "rewards": "rewards", "dense": "dtkit/dense", "successes": "dtkit/successes"}
+VIDEOS = "dtkit/videos"  # the bytes of an MP4, for each camera that came from one
 
 
 def is_ours(file: h5py.File) -> bool:
@@ -36,6 +38,31 @@ def _checksum(episode: Episode) -> int:
     return zlib.crc32(episode.rewards.astype(float).tobytes())
 
 
+def _write_film(demo: h5py.Group, camera: str, film: str, steps: int) -> None:
+    if film.endswith(PACKED):
+        content = film_path(film).read_bytes()
+        video = demo.create_dataset(f"{VIDEOS}/{camera}", data=np.frombuffer(content, np.uint8))
+        video.attrs.update({"shape": film_shape(film), "checksum": zlib.crc32(content)})
+        return
+    pictures = demo.create_dataset(f"obs/{camera}", (steps, *film_shape(film), 3), np.uint8)
+    for step in range(steps):
+        pictures[step] = read_frames([film], [step])[0]
+
+
+def _read_film(demo: h5py.Group, camera: str, steps: int) -> str | None:
+    """None where the pictures follow from the states."""
+    if f"{VIDEOS}/{camera}" not in demo:
+        return hdf5.film(demo, f"obs/{camera}", None) if f"obs/{camera}" in demo else None
+    video = hdf5.array(demo, f"{VIDEOS}/{camera}")
+    hdf5.check_size([video])
+    height, width = map(int, video.attrs["shape"])
+    if not 0 < min(height, width) <= max(height, width) <= WIDEST * SIZES[-1]:
+        raise DtkitError(f"{hdf5.place(demo)}: {camera} cannot be {height} by {width} pixels. Restore the file.")
+    if zlib.crc32(content := video[()].tobytes()) != video.attrs["checksum"]:
+        raise DtkitError(f"{hdf5.place(demo)}: the video of {camera} is damaged. Restore the file.")
+    return keep_packed(content, steps, (height, width))
+
+
 def _write_demo(demo: h5py.Group, episode: Episode, spec: Spec) -> None:
     last = episode.last_seen
     following = np.vstack([episode.observations[1:], last])
@@ -43,9 +70,7 @@ def _write_demo(demo: h5py.Group, episode: Episode, spec: Spec) -> None:
         demo[f"obs/{key}"] = episode.observations[:, columns]
         demo[f"next_obs/{key}"] = following[:, columns]
     for camera, film in zip(spec.cameras, episode.films, strict=False):
-        pictures = demo.create_dataset(f"obs/{camera}", (len(episode), *SHAPE), np.uint8)
-        for step in range(len(episode)):
-            pictures[step] = read_frames([film], [step])[0]
+        _write_film(demo, camera, film, len(episode))
     for name, key in PATHS.items():
         demo[key] = getattr(episode, name)
     is_last = np.arange(len(episode)) == len(episode) - 1
@@ -98,7 +123,7 @@ def _read_demo(demo: h5py.Group, keys: list[str], cameras: Sequence[str], labels
     check_lengths(hdf5.place(demo), **parts, **arrays, states=states)
     arrays["rewards"] = column(arrays["rewards"], "rewards", hdf5.place(demo)).astype(float)
     arrays["observations"] = np.hstack([np.zeros((len(arrays["actions"]), 0), np.float32), *parts.values()])
-    labels["films"] = [hdf5.film(demo, f"obs/{camera}") for camera in cameras if f"obs/{camera}" in demo]
+    labels["films"] = list(filter(None, (_read_film(demo, camera, len(arrays["actions"])) for camera in cameras)))
     if "dtkit/final_observation" in demo:
         arrays["final_observation"] = hdf5.read(demo, "dtkit/final_observation")
     if states is not None:

@@ -11,7 +11,6 @@ from typing import Any
 import dtkit
 from dtkit.policy import Policy
 from dtkit.records.columns import ACTION
-from dtkit.records.pictures import SIZE
 from dtkit.records.rewards import describe_rule
 from dtkit.run import folder
 from dtkit.support.errors import DtkitError
@@ -64,7 +63,7 @@ def _config(policy: Policy) -> dict[str, Any]:
     cameras = [each if each.startswith("observation.") else CAMERA_PREFIX + each for each in spec.cameras]
     is_lerobots = spec.layout and all(key.startswith("observation.") for key in spec.slices)
     sizes = dict(spec.layout) if is_lerobots else {STATE: problem.observations}
-    inputs = {camera: {"type": "VISUAL", "shape": [3, SIZE, SIZE]} for camera in cameras}
+    inputs = {camera: {"type": "VISUAL", "shape": [3, *problem.picture]} for camera in cameras}
     inputs |= {key: {"type": "STATE", "shape": [size]} for key, size in sizes.items() if size}
     return {
         "type": "dtkit",

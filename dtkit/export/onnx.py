@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from dtkit.method.inputs import Steps
-from dtkit.records.pictures import SHAPE
 from dtkit.support.errors import DtkitError, require
 from dtkit.support.files import atomic
 
@@ -63,7 +62,7 @@ class Exported(nn.Module):
         if problem.tasks:
             inputs["task"] = torch.zeros(*size, len(problem.tasks))
         if problem.cameras:
-            inputs["pictures"] = torch.zeros(*size, problem.cameras, *SHAPE, dtype=torch.uint8)
+            inputs["pictures"] = torch.zeros(*size, problem.cameras, *problem.picture, 3, dtype=torch.uint8)
         if "correction" in self.networks:
             inputs["target"] = torch.zeros(2)
         if self.temperature > 0:

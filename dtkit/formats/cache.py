@@ -16,13 +16,13 @@ import dtkit
 from dtkit.data.dataset import Dataset
 from dtkit.data.spool import read_states, write_states
 from dtkit.records.episodes import ARRAYS, Episode
-from dtkit.records.pictures import film_path
+from dtkit.records.films import film_path
 from dtkit.records.rewards import describe_rule, restore_rule
 from dtkit.support.errors import DtkitError
 from dtkit.support.files import atomic, cache_folder, digest, write_text
 from dtkit.tasks.finding import restore_spec
 
-FORMAT = 5  # raise it when a reader's result changes
+FORMAT = 6  # raise it when a reader's result changes
 TENSORS = [name for name in ARRAYS if name != "states"]  # those have a file of their own
 
 

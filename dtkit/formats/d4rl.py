@@ -119,7 +119,7 @@ def _arrays(file: h5py.File) -> Arrays:
     return {name: file[name][()] for name in names}
 
 
-def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None, size: int) -> Dataset:
     with hdf5.opened(path) as file:
         arrays = _arrays(file)
     where = str(path)

@@ -16,7 +16,8 @@ from dtkit.data import arrays
 from dtkit.data.dataset import Dataset
 from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
 from dtkit.formats import downloads
-from dtkit.records.pictures import is_picture, keep_film
+from dtkit.records.films import keep_film
+from dtkit.records.pictures import is_picture
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.tasks.pusht import PushT
 from dtkit.tasks.spec import Spec
@@ -81,7 +82,7 @@ def _numbers(store: Path, name: str) -> np.ndarray:
     return arrays.numbers(array[:], name, str(store))
 
 
-def _films(store: Path, camera: str, parts: Sequence[slice]) -> list[str]:
+def _films(store: Path, camera: str, parts: Sequence[slice], size: int) -> list[str]:
     """Diffusion Policy stores bytes as floats. The whole array tells, since a dark stretch would pass for 0 to 1."""
     array = _opened(store, f"data/{camera}")
     is_colour = array.ndim == 4 and 1 not in array.shape[1:]  # one channel may be a depth
@@ -91,11 +92,11 @@ def _films(store: Path, camera: str, parts: Sequence[slice]) -> list[str]:
         pictures = array[part]
         if holds_bytes and pictures.min() >= 0 and pictures.max() < 256:
             pictures = pictures.astype(np.uint8)
-        films.append(keep_film(pictures, part.stop - part.start, f"{store}: {camera}"))
+        films.append(keep_film(pictures, part.stop - part.start, size, f"{store}: {camera}"))
     return films
 
 
-def read(store: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
+def read(store: Path, spec: Spec | None, keys: Sequence[str] | None, size: int) -> Dataset:
     if spec is None and store != downloads.kept(STORE):
         raise DtkitError(f"{store} does not say which task it holds. Pass task='pusht', or 'custom' for no simulator.")
     spec = spec or Spec(PushT())
@@ -125,6 +126,6 @@ def read(store: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
     shapes = {each.parent.name: json.loads(each.read_bytes())["shape"] for each in store.glob("data/*/.zarray")}
     for key in keys:
         check_choice("key", key, ["state", *(name for name, shape in shapes.items() if _is_film(shape))])
-    films = {key: _films(store, key, parts) for key in keys if key != "state"}
+    films = {key: _films(store, key, parts, size) for key in keys if key != "state"}
     filmed = (replace(each, films=tuple(film[index] for film in films.values())) for index, each in enumerate(episodes))
     return Dataset(filmed, arrays.without_simulator(spec.task, (("state", states[0].size),), list(films)))

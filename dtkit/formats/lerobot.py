@@ -5,9 +5,9 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,8 @@ from dtkit.data.hdf5 import MAX_BYTES, MAX_EPISODES
 from dtkit.formats import downloads, mp4
 from dtkit.records.columns import ACTION, Columns, Part
 from dtkit.records.episodes import Episode, Mark, stretches
-from dtkit.records.pictures import is_picture, keep_film
+from dtkit.records.films import keep_film
+from dtkit.records.pictures import is_picture
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.progress import progress_bar
 from dtkit.tasks.spec import Spec
@@ -77,7 +78,6 @@ class Store:
         self.action = "actions" if "actions" in self.features and "action" not in self.features else "action"
         self.shares_files = self.info["codebase_version"] == "v3.0"
         self._episodes_in = lru_cache(2)(self._read_episodes)  # in v3.0 many share a file, which is read once
-        self._frame_times = cache(mp4.frame_times)
 
     def find(self, file: str) -> Path | None:
         """A commit never gains a file, so a note of its absence saves asking again, and works offline."""
@@ -156,21 +156,23 @@ class Store:
         file = self._path("video_path", listing, f"videos/{camera}", video_key=camera)
         return file, listing.get(f"videos/{camera}/from_timestamp", 0)
 
-    def pictures(self, listing: Listing, rows: Any, camera: str, where: str) -> Iterator[Any]:
+    def film(self, listing: Listing, rows: Any, camera: str, size: int, where: str) -> str:
         feature, fps = self.features[camera], self.info["fps"]
         if any(value for name, value in (feature.get("info") or {}).items() if name.endswith("is_depth_map")):
             raise DtkitError(f"{where} holds depth, which dtkit cannot take as a picture. Leave it out of keys=.")
         if feature["dtype"] == "image":
             images = (Image.open(io.BytesIO(cell["bytes"].as_py())) for cell in rows[camera])
-            return (each if each.mode[0] in "IF" else each.convert("RGB") for each in images)  # those modes are depths
+            pictures = (each if each.mode[0] in "IF" else each.convert("RGB") for each in images)  # those are depths
+            return keep_film(pictures, len(rows), size, where)
         if feature["dtype"] != "video":
-            return iter(arrow.to_numpy(rows[camera]).astype(feature["dtype"]).reshape(-1, *feature["shape"]))
+            stacked = arrow.to_numpy(rows[camera]).astype(feature["dtype"]).reshape(-1, *feature["shape"])
+            return keep_film(stacked, len(rows), size, where)
         file, start = self.video(listing, camera)
         path = self.file(file)
         has_times = "timestamp" in rows.column_names
         times = arrow.to_numpy(rows["timestamp"]) if has_times else arrow.to_numpy(rows["frame_index"]) / fps
         wanted = arrays.column(times, "timestamp", where).astype(float) + start
-        return mp4.nearest_frames(path, self._frame_times(path), wanted, 0.501 / fps, where)
+        return mp4.film(path, wanted, 0.501 / fps, size, where)
 
 
 def footage(folder: Path, name: str) -> list[tuple[Path, float]]:
@@ -225,7 +227,7 @@ def _spec(store: Store, keys: Sequence[str] | None) -> Spec:
     return replace(spec, declared=_declared(store, list(layout)))
 
 
-def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) -> Episode:
+def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str], size: int) -> Episode:
     where = f"{store.name}, episode {listing['episode_index']}"
     numeric = [*spec.slices, store.action, *filter(store.features.__contains__, (REWARD, SUCCESS, TAKEOVER))]
     shown = ["timestamp" if store.features[camera]["dtype"] == "video" else camera for camera in spec.cameras]
@@ -234,17 +236,13 @@ def _episode(store: Store, listing: Listing, spec: Spec, tasks: dict[int, str]) 
     indices = arrow.to_numpy(rows["task_index"]).ravel().tolist() if "task_index" in rows.column_names else []
     told = dict.fromkeys(indices)
     taken_over = stretches(arrays.flags(parts[TAKEOVER], TAKEOVER, where)) if TAKEOVER in parts else []
-
-    def film(camera: str) -> str:
-        return keep_film(store.pictures(listing, rows, camera, f"{where}: {camera}"), len(rows), f"{where}: {camera}")
-
     episode = arrays.make_episode(
         where,
         arrays.flatten(dict.fromkeys(spec.cameras) | parts, spec, len(rows), where),
         parts[store.action],
         parts.get(REWARD, np.zeros(len(rows))),
         parts.get(SUCCESS),
-        films=tuple(map(film, spec.cameras)),
+        films=tuple(store.film(listing, rows, camera, size, f"{where}: {camera}") for camera in spec.cameras),
         origin="lerobot",
         source=store.name,
         name=f"episode_{listing['episode_index']}",
@@ -273,7 +271,7 @@ def _for_simulator(episodes: list[Episode], own: Spec, spec: Spec, where: str) -
     return Dataset(episodes, replace(spec, declared=Columns(tuple(parts))))
 
 
-def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None, size: int) -> Dataset:
     store = Store(path)
     own, listings, tasks = _spec(store, keys), store.listings(), store.tasks()
     width = sum(math.prod(store.features[key]["shape"]) for key in [*own.slices, store.action])
@@ -282,7 +280,7 @@ def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
     episodes = []
     with progress_bar("Decoding video" if own.cameras else None, len(listings), "episode") as bar:
         for listing in listings:
-            episodes.append(_episode(store, listing, own, tasks))
+            episodes.append(_episode(store, listing, own, tasks, size))
             bar.update()
     if len({mask for episode in episodes for mask in episode.masks}) == 1:
         episodes = [replace(episode, masks=()) for episode in episodes]

@@ -18,7 +18,8 @@ from dtkit.data.dataset import Dataset
 from dtkit.formats import downloads
 from dtkit.records.columns import FLAT
 from dtkit.records.episodes import Episode
-from dtkit.records.pictures import PIXELS, is_picture, keep_film
+from dtkit.records.films import keep_film
+from dtkit.records.pictures import PIXELS, is_picture
 from dtkit.support.errors import DtkitError, check_choice, require
 from dtkit.support.files import digest
 from dtkit.tasks.finding import family, find_spec, task_for, with_own_cameras
@@ -179,7 +180,7 @@ def _parts(space: Space, observations: Any, keys: Sequence[str] | None, where: s
     return parts
 
 
-def read(path: Path, given: Spec | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, given: Spec | None, keys: Sequence[str] | None, size: int) -> Dataset:
     folder = _folder(path)
     metadata = json.loads((folder / "metadata.json").read_bytes())
     if not {"observation_space", "action_space"} <= set(metadata):
@@ -207,7 +208,7 @@ def read(path: Path, given: Spec | None, keys: Sequence[str] | None) -> Dataset:
             stored["rewards"],
             None if success is None else success[-steps:],  # the first may be the reset's
             continuous=is_continuous,
-            films=tuple(keep_film(parts[camera], steps, f"{where}: {camera}") for camera in spec.cameras),
+            films=tuple(keep_film(parts[camera], steps, size, f"{where}: {camera}") for camera in spec.cameras),
             terminated=bool(stored["terminations"][-1]),
             origin="minari",
             source=source,

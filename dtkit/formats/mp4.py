@@ -4,6 +4,7 @@ import re
 import subprocess
 from collections.abc import Iterator
 from contextlib import closing
+from functools import lru_cache
 from itertools import repeat
 from pathlib import Path
 
@@ -11,12 +12,12 @@ import imageio_ffmpeg
 import numpy as np
 from jaxtyping import Float
 
+from dtkit.records.films import AS_MP4, PACKING, film_path, pack_film
 from dtkit.records.pictures import Picture
 from dtkit.support.errors import DtkitError
+from dtkit.support.files import digest, write_text
 
 Times = Float[np.ndarray, " frame"]  # in seconds
-
-AS_MP4 = ["-f", "mp4"]  # whatever it holds, since a playlist would make ffmpeg open other files
 
 
 def frame_times(path: Path) -> Times:
@@ -31,7 +32,7 @@ def frame_times(path: Path) -> Times:
     return np.sort(np.array(ticks, float)) * int(tick[1]) / int(tick[2])
 
 
-def nearest_frames(path: Path, times: Times, wanted: Times, tolerance: float, where: str) -> Iterator[Picture]:
+def _nearest_frames(path: Path, times: Times, wanted: Times, tolerance: float, where: str) -> Iterator[Picture]:
     """One for each of `wanted`. `times` are the file's `frame_times`."""
     nearest = np.searchsorted((times[:-1] + times[1:]) / 2, wanted)
     is_wrong = (np.abs(times[nearest] - wanted) > tolerance) | (np.diff(wanted, prepend=-np.inf) < 0)
@@ -49,3 +50,19 @@ def nearest_frames(path: Path, times: Times, wanted: Times, tolerance: float, wh
         width, height = about["size"]
         for uses, frame in zip(np.bincount(nearest - nearest[0]), reader, strict=False):
             yield from repeat(np.frombuffer(frame, np.uint8).reshape(height, width, 3), uses)
+
+
+@lru_cache(16)  # in LeRobot's v3.0, many episodes share a file
+def _times_of(path: Path, stamp: str) -> Times:
+    return frame_times(path)
+
+
+def film(path: Path, wanted: Times, tolerance: float, size: int, where: str) -> str:
+    """Of the frames at those times. A note in the cache spares decoding an untouched file again."""
+    status = path.stat()
+    stamp = digest([str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
+    note = film_path(digest([stamp, wanted.tolist(), tolerance, size, PACKING]))
+    if not (note.exists() and film_path(note.read_text()).is_file()):
+        pictures = _nearest_frames(path, _times_of(path, stamp), wanted, tolerance, where)
+        write_text(note, pack_film(pictures, len(wanted), size, where))
+    return note.read_text()

@@ -235,7 +235,7 @@ def _success_reward(data: h5py.Group, task: Task, rewards: np.ndarray) -> float 
     return float(settings["reward_scale"])
 
 
-def _from_observations(data: h5py.Group, labels: Labels, spec: Spec, wanted: Sequence[str]) -> Dataset:
+def _from_observations(data: h5py.Group, labels: Labels, spec: Spec, wanted: Sequence[str], size: int) -> Dataset:
     task = spec.task
     offline = _as_stored(data[next(iter(labels))], task, spec.keys if isinstance(task, Function) else wanted)
     paths = [*(f"obs/{key}" for key in offline.slices), "actions", "rewards"]
@@ -254,7 +254,7 @@ def _from_observations(data: h5py.Group, labels: Labels, spec: Spec, wanted: Seq
         demo, where = data[name], hdf5.place(data[name])
         parts = dict.fromkeys(offline.cameras) | {key: hdf5.read(demo, f"obs/{key}") for key in offline.slices}
         observations = flatten(parts, offline, len(rewards[name]), where)
-        labels[name]["films"] = tuple(hdf5.film(demo, f"obs/{camera}") for camera in offline.cameras)
+        labels[name]["films"] = tuple(hdf5.film(demo, f"obs/{camera}", size) for camera in offline.cameras)
         success = None if full is None else rewards[name] >= full * (1 - 1e-6)
         terminated = bool(from_robosuite and success is not None and success[-1])
         actions = hdf5.read(demo, "actions")
@@ -273,7 +273,7 @@ def _from_observations(data: h5py.Group, labels: Labels, spec: Spec, wanted: Seq
     return Dataset(*adopt(scaled, spec, data.file.filename))
 
 
-def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
+def read(path: Path, spec: Spec | None, keys: Sequence[str] | None, size: int) -> Dataset:
     path = _file(path)
     with hdf5.opened(path) as file:
         if saved.is_ours(file):
@@ -290,4 +290,5 @@ def read(path: Path, spec: Spec | None, keys: Sequence[str] | None) -> Dataset:
         task = _task(data, first, spec.task if spec else None)
         if isinstance(task, Arm) and _has_states(first):
             return _from_states(data, labels, task)
-        return _from_observations(data, labels, spec if spec and isinstance(task, Function) else Spec(task), keys or ())
+        spec = spec if spec and isinstance(task, Function) else Spec(task)
+        return _from_observations(data, labels, spec, keys or (), size)

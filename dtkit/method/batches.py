@@ -1,6 +1,6 @@
 """Training batches, cut from episodes that lie end to end on a device, and the noise on them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,12 +13,13 @@ from dtkit.method.inputs import Hands, States, Steps, real_steps, windows_at
 from dtkit.method.pauses import Shortened
 from dtkit.method.problem import Problem
 from dtkit.records.episodes import Episode, Rows
-from dtkit.records.pictures import read_frames
 
 WHOLE = 2**53  # a probability of 1. Integers are as exact as float64, which Apple's GPUs lack.
 HISTORY_DROPOUT = 0.5  # the share of windows that are cut to a random length
 PAST_NOISE = 3  # times the noise on the step that acts, so that the last motion is not worth copying
+ROOM_FOR_FRAMES = 0.25  # of a GPU's free memory, which several runs may share
 
+Read = Callable[[Sequence[str], Sequence[int]], np.ndarray]  # a frame of each film
 Places = Int[Tensor, " batch"]  # of steps in a buffer
 
 
@@ -84,6 +85,9 @@ class Buffer:
         self.finals = joined([told(episode.last_seen[None], episode) for episode in episodes])
         self.terminated = joined([[episode.terminated for episode in episodes]], torch.bool)
         self.films = [episode.films for episode in episodes]
+        frames = [each.frames if isinstance(each, Shortened) else np.arange(len(each)) for each in episodes]
+        self.frame = joined(frames, torch.long)
+        self.held: Tensor | None = None  # every step's frames, if they are on the device
         self.hands = problem.hand and problem.hand.body.pose(self.steps.observation)
         cumulative = (np.repeat(probabilities, lengths) * (self.good_steps > 0).cpu().numpy()).cumsum()
         self.cumulative = torch.as_tensor((cumulative / cumulative[-1] * WHOLE).astype(np.int64), device=device)
@@ -126,12 +130,26 @@ class Buffer:
         truncated = is_end & ~terminated
         return batch._replace(rewards=rewards, next_window=next_window, terminated=terminated, truncated=truncated)
 
-    def frames(self, places: Places, time: Int[Tensor, " batch"], shape: tuple[int, ...], dtype: type) -> Tensor:
-        """From each camera's film of those steps' episodes, shaped (batch, camera, *shape). None follows the last."""
+    def frames(self, places: Places, time: Int[Tensor, " batch"], read: Read) -> Tensor:
+        """Of those steps' episodes at that time, shaped (batch, camera, ...). None follows the last step."""
+        places = places + (time - self.steps.time[places]).minimum(self.steps_after[places])
+        if self.held is not None:
+            return self.held[places]
         films = [film for episode in self.episode[places].tolist() for film in self.films[episode]]
-        steps = time.minimum(self.steps.time[places] + self.steps_after[places])
-        frames = read_frames(films, steps.repeat_interleave(self.problem.cameras).tolist(), shape, dtype)
+        frames = read(films, self.frame[places].repeat_interleave(self.problem.cameras).tolist())
         return torch.from_numpy(frames).unflatten(0, (len(places), -1)).to(self.device)
+
+    def hold_frames(self, read: Read, free_bytes: int) -> bool:
+        """Keep them all on the device, if they fit."""
+        places = torch.arange(len(self.frame), device=self.device)
+        (first,) = self.frames(places[:1], self.steps.time[:1], read)
+        if len(places) * first.nbytes > ROOM_FOR_FRAMES * free_bytes:
+            return False
+        held = first.new_empty(len(places), *first.shape)
+        for piece in places.split(256):
+            held[piece] = self.frames(piece, self.steps.time[piece], read)
+        self.held = held
+        return True
 
 
 # Augmentation

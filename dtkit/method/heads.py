@@ -17,6 +17,8 @@ from dtkit.method.config import Config
 from dtkit.method.inputs import Chunks
 from dtkit.method.problem import Problem
 
+DRAWS_A_PICTURE = 3  # of the flow's noise. A picture costs far more than a draw.
+
 Hidden = Float[Tensor, "*steps width"]
 Noise = Float[Tensor, "*steps noise"]
 Mask = Bool[Tensor, "*steps chunk"]
@@ -59,8 +61,9 @@ class Flow(nn.Module):
     frequencies: Tensor
     deviation: Tensor  # of all the actions together, so that they are as large as the noise
 
-    def __init__(self, config: Config, actions: int) -> None:
+    def __init__(self, config: Config, actions: int, draws: int = 1) -> None:
         super().__init__()
+        self.draws = draws  # of noise, for each sample in training
         width = 2 * config.width
         self.size = (config.chunk, actions)
         self.noise_size = math.prod(self.size)
@@ -85,11 +88,11 @@ class Flow(nn.Module):
 
     def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
         actions = actions / self.deviation
-        time = torch.rand(hidden.shape[:-1], device=hidden.device)
-        point = torch.randn_like(actions).lerp(actions, time[..., None, None])
+        time = torch.rand(self.draws, *hidden.shape[:-1], device=hidden.device)
+        point = torch.randn(self.draws, *actions.shape, device=actions.device).lerp(actions, time[..., None, None])
         time_left = (1 - time).clamp(min=1 / self.EULER_STEPS)[..., None, None]
         velocity_error = (self(hidden, point, time) - actions) / time_left
-        return (velocity_error.square().mean(-1) * mask).sum(-1)
+        return (velocity_error.square().mean((0, -1)) * mask).sum(-1)
 
     def sample(self, hidden: Hidden, noise: Noise, temperature: float) -> Chunks:
         point = temperature * noise.unflatten(-1, self.size)
@@ -183,7 +186,7 @@ class Categorical(Regression):
 
 def build_head(config: Config, problem: Problem) -> nn.Module:
     if not problem.discrete and config.head == "flow":
-        return Flow(config, problem.actions)
+        return Flow(config, problem.actions, DRAWS_A_PICTURE if problem.cameras else 1)
     if not problem.discrete and config.head != "mse":
         return Mixture(config, problem.actions, config.modes if config.head == "gmm" else 1)
     outputs = config.chunk * problem.actions

@@ -15,7 +15,7 @@ from dtkit.method.problem import Problem
 
 WORLD_NOISE = 10  # times the usual, on where things lie in the world, if a frame gives their places from each other
 
-Observations = Float[Tensor, "*steps observation"]  # the numbers, then any task as one-hot, then any keypoints
+Observations = Float[Tensor, "*steps observation"]  # the numbers, then any task as one-hot, then the cameras' features
 States = Float[Tensor, "*steps feature"]
 Chunks = Float[Tensor, "*steps chunk action"]
 Hands = Float[Tensor, "*steps chunk 7"]  # the hand's pose as each of a chunk's actions is taken
@@ -121,7 +121,7 @@ class Inputs(nn.Module):
     is_held: Bool[Tensor, " action"]
     noise: Float[Tensor, " feature"]  # in training, as a multiple of `observation_noise`
 
-    def __init__(self, config: Config, problem: Problem, keypoints: int = 0) -> None:
+    def __init__(self, config: Config, problem: Problem, seen: int = 0) -> None:
         super().__init__()
         self.use_action = config.use_action
         self.numbers = problem.observations
@@ -129,6 +129,8 @@ class Inputs(nn.Module):
         self.planar = problem.planar if config.use_rotations else None
         self.hand = problem.hand if config.use_offsets else None
         self.frame = problem.frame if config.use_rotations and self.hand else None
+        own_axes = self.hand.body if self.hand and problem.cameras and config.use_rotations else None
+        self.origin = self.frame or own_axes  # of goal poses. A camera on the hand sees in the hand's axes.
         self.quaternions = problem.quaternions if config.use_rotations and not self.planar else ()
         self.tracked = problem.tracked if config.use_offsets and not (self.planar or self.hand) else ()
         self.has_pauses = config.drop_pauses and bool(problem.rest)
@@ -138,9 +140,9 @@ class Inputs(nn.Module):
         size = self.numbers + 6 * len(self.quaternions) + bool(self.planar) + 6 * bool(self.frame)
         self.observation = Standardise(size)
         self.ranks = Ranks(size) if config.use_ranks and size else None
-        self.observation_size = self.numbers + len(problem.tasks) + keypoints
+        self.observation_size = self.numbers + len(problem.tasks) + seen
         self.measured_size = 2 * size if self.ranks else size
-        self.size = self.measured_size + len(problem.tasks) + keypoints
+        self.size = self.measured_size + len(problem.tasks) + seen
         self.action = Standardise(problem.actions)
         self.register_buffer("reach", torch.tensor(torch.inf))
         self.register_buffer("low", torch.zeros(problem.actions))
@@ -229,8 +231,8 @@ class Inputs(nn.Module):
         return torch.stack(parts, -1)[..., None, :]
 
     def _poses(self, observation: Observations) -> tuple[Hands, Hands]:
-        assert self.frame and self.hand
-        return self.hand.body.pose(observation)[..., None, :], self.frame.pose(observation)[..., None, :]
+        assert self.origin and self.hand
+        return self.hand.body.pose(observation)[..., None, :], self.origin.pose(observation)[..., None, :]
 
     def goals(self, actions: Chunks, observation: Observations, hands: Hands | None) -> Chunks:
         """A hand's actions, each as it would make for its goal from where the hand is now."""
@@ -242,7 +244,7 @@ class Inputs(nn.Module):
         if self.planar:
             position, angle = self._pose(observation)
             return turned(actions - position[..., None, :], -angle[..., None])
-        if self.frame and self.hand:
+        if self.origin and self.hand:
             return self.hand.into_frame(actions, *self._poses(observation))
         return actions - self._origin(observation) if self.tracked else actions
 
@@ -268,7 +270,7 @@ class Inputs(nn.Module):
         if self.planar:
             position, angle = self._pose(observation)
             actions = turned(actions, angle[..., None]) + position[..., None, :]
-        if self.frame and self.hand:
+        if self.origin and self.hand:
             actions = self.hand.out_of_frame(actions, *self._poses(observation))
         return actions if self.hand else actions.clamp(self.low, self.high)
 

@@ -131,12 +131,13 @@ class DecisionTransformer(nn.Module):
         problem: Problem,
         own: OwnModel | None = None,
         condition: type[Condition] | None = None,
+        encoder: type[Encoder] = Encoder,
     ) -> None:
-        """`condition` replaces the config's, for a run that was stored with one that is no longer offered."""
+        """`condition` and `encoder` are for a run that was stored with one that is no longer offered."""
         super().__init__()
         self.config = config
         self.problem = problem
-        self.encoder = Encoder(config, problem.cameras) if problem.cameras else None
+        self.encoder = encoder(config, problem) if problem.cameras else None
         self.inputs = Inputs(config, problem, self.encoder.size if self.encoder else 0)
         kind = (condition or CONDITIONS[config.condition]) if config.use_return else Condition
         sizes = kind.size, self.inputs.size, problem.actions
@@ -199,14 +200,14 @@ class DecisionTransformer(nn.Module):
         return self.completed(augmented(buffer, ends, self.config), buffer)
 
     def completed(self, batch: Batch, buffer: Buffer) -> Batch:
-        """With the cameras' keypoints and, for a user's method, what each chunk led to."""
+        """With the cameras' features and, for a user's method, what each chunk led to."""
 
         def seeing(window: Any) -> Any:
             if self.encoder is None or window is None:
                 return window
-            seen = buffer.frames(batch.places.flatten(), window.time.flatten(), *self.encoder.frame_type)
-            keypoints = self.encoder(seen).unflatten(0, batch.places.shape)
-            return window._replace(observation=torch.cat([window.observation, keypoints], -1))
+            seen = buffer.frames(batch.places.flatten(), window.time.flatten(), self.encoder.read)
+            features = self.encoder(seen).unflatten(0, batch.places.shape)
+            return window._replace(observation=torch.cat([window.observation, features], -1))
 
         if self.method is not None:
             batch = buffer.with_outcomes(batch)

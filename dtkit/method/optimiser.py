@@ -40,8 +40,10 @@ class Optimiser:
         self.config = model.config
         self.device = buffer.device
         self.bf16 = uses_bf16(self.config, self.device) or (bool(model.encoder) and has_bf16(self.device))
-        # A user's module may do what a graph cannot capture, and pictures come from the host.
-        self.graphed = self.device.type == "cuda" and not model.own and not model.encoder
+        self.graphed = self.device.type == "cuda" and not model.own  # a user's module may do what a graph cannot
+        if self.graphed and model.encoder:
+            free_bytes, _ = torch.cuda.mem_get_info(self.device)
+            self.graphed = buffer.hold_frames(model.encoder.read, free_bytes)
         self.graph: torch.cuda.CUDAGraph | None = None
         self.rate = torch.zeros((), device=self.device)
         self.total = torch.zeros((), device=self.device)  # of the losses since it was last taken

@@ -12,6 +12,7 @@ from dtkit.method.pauses import Rest, rest_of
 from dtkit.records.columns import ACTION, Columns
 from dtkit.records.episodes import Episode
 from dtkit.records.mirror import can_reflect
+from dtkit.records.pictures import Look, Shape
 from dtkit.support.errors import DtkitError
 
 MAX_CHOICES = 10_000
@@ -31,6 +32,7 @@ class Problem:
     rest: Rest = ()  # the action in a pause, if the episodes often pause
     overdue: int = 0  # the step from which a rollout that has yet to reach its goal may be stuck. 0 is never.
     tasks: tuple[str, ...] = ()  # what the episodes were told to do, if they were told several things
+    picture: Shape = Look().shape
 
     # From the declared columns
     quaternions: tuple[int, ...] = ()  # where each starts in an observation
@@ -46,7 +48,7 @@ class Problem:
         if not set(self.tasks) <= set(first.tasks):
             raise DtkitError(f"The first run was not told of the tasks {self.tasks}. Train on them all afresh.")
         kept = ("horizon", "first_choice", "rest", "tasks", "quaternions", "planar", "tracked", "hand", "frame")
-        return replace(self, **{name: getattr(first, name) for name in kept})
+        return replace(self, picture=first.picture, **{name: getattr(first, name) for name in kept})
 
     def vectors(self, actions: Shaped[np.ndarray, "step ..."]) -> Float[np.ndarray, "step action"]:
         """Choices become one-hot."""
@@ -98,7 +100,12 @@ def locate(columns: Columns, slices: Mapping[str, slice]) -> dict[str, Any]:
 
 
 def pose_problem(
-    episodes: Sequence[Episode], located: dict[str, Any], horizon: int, has_success: bool, is_cut: bool, cameras: int
+    episodes: Sequence[Episode],
+    located: dict[str, Any],
+    horizon: int,
+    has_success: bool,
+    is_cut: bool,
+    cameras: int,
 ) -> Problem:
     """`is_cut` says that the task ends at success, or that its reward is progress toward a goal."""
     observations, first_choice = episodes[0].observations.shape[1], 0
@@ -121,7 +128,6 @@ def pose_problem(
     tasks = tasks if len(tasks) > 1 else ()
     won = [episode for episode in episodes if episode.success] or episodes
     overdue = _overdue(won) if ends_at_goal else 0
-    # With cameras, a pause may be a wait for something that only the pictures show.
-    rest = rest_of(won) if ends_at_goal and not (discrete or cameras) else ()
+    rest = rest_of(won, bool(cameras)) if ends_at_goal and not discrete else ()
     sizes = observations, actions, discrete, horizon
     return Problem(*sizes, has_success, ends_at_goal, cameras, first_choice, rest, overdue, tasks, **located)

@@ -34,7 +34,7 @@ RECIPE: dict[str, Any] = {
     "execute": 8,
 }
 # Pictures are most of a step's time, and take longer to learn from.
-CAMERAS: dict[str, Any] = RECIPE | {"batch": 128, "width": 128, "chunk": 20, "execute": 10}
+CAMERAS: dict[str, Any] = RECIPE | {"batch": 64, "weight_decay": 0.1}
 CAMERA_STEPS = 1.4  # times as many
 # Where there is no goal and actions shake from step to step, as a runner's do, each step needs a fresh look.
 REACTIVE: dict[str, Any] = RECIPE | {
@@ -56,7 +56,7 @@ REACTIVE: dict[str, Any] = RECIPE | {
 def _steps(best: Sequence[Episode], problem: Problem) -> int:
     if problem.rest:
         return PAUSED_STEPS
-    size = sum(map(len, best)) * (2 if problem.mirror else 1)
+    size = sum(map(len, best))
     steps = np.clip(STEPS_A_STEP * size, *STEPS_RANGE) * (CAMERA_STEPS if problem.cameras else 1)
     return int(round(steps, -2))
 

@@ -1,31 +1,36 @@
-"""What cameras saw. It stays on disk as raw bytes, in one file for each camera of each episode: a film."""
+"""A camera's picture: what counts as one, and the size and look in which a policy sees it."""
 
-import hashlib
-import math
-import os
-import tempfile
-import uuid
-from collections.abc import Iterable, Sequence
-from functools import cache
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import UInt8
-from numpy.typing import DTypeLike
 from PIL import Image
 
 from dtkit.support.errors import DtkitError
-from dtkit.support.files import atomic, cache_folder
 
-SIZE = 84  # pixels a side, as in robomimic
-SHAPE = (SIZE, SIZE, 3)
+SIZE = 84  # pixels on the shorter side, as in robomimic
+SIZES = range(32, 337)
+WIDEST = 3  # times the shorter side. A longer strip is squeezed.
 CHANNELS = (1, 3, 4)  # grey, RGB and RGBA
 PIXELS = "pixels"  # the key of an observation that is one picture
+STYLES = ("sketch", "robosuite")
+SHIFTS = ("lighting", "colours", "cameras")
 
+Shape = tuple[int, int]  # height and width
 Picture = UInt8[np.ndarray, "height width 3"]
 Frames = UInt8[np.ndarray, "frame height width 3"]
 Pictures = UInt8[np.ndarray, "*steps camera height width 3"]
+
+
+class Look(NamedTuple):
+    """How a policy's pictures are made. All but the shape is for those that dtkit renders."""
+
+    shape: Shape = (SIZE, SIZE)
+    style: str = "sketch"
+    shifts: tuple[str, ...] = ()  # what is changed at random
+    seed: int = 0  # of those changes
 
 
 def is_picture(shape: Sequence[int]) -> bool:
@@ -34,7 +39,21 @@ def is_picture(shape: Sequence[int]) -> bool:
     return len(shape) > 1 and sorted(shape)[-2] >= (16 if has_channels else 32)
 
 
-def _as_rgb(given: np.ndarray, where: str) -> Picture:
+def check_picture_size(size: object) -> None:
+    if not (size is None or (isinstance(size, Integral) and size in SIZES)):
+        raise DtkitError(f"picture_size is the pixels of the shorter side, {SIZES[0]} to {SIZES[-1]}, not {size!r}.")
+
+
+def shape_for(given: Sequence[int], size: int | None = SIZE) -> Shape:
+    """For a picture of the `given` shape: the same proportions, with a shorter side of `size`, or else as it is."""
+    sides = given[1:] if len(given) == 3 and given[0] in CHANNELS else given[:2]
+    shorter = int(size or min(sides))
+    height, width = (min(round(side * shorter / min(sides)), WIDEST * shorter) for side in sides)
+    return height, width
+
+
+def as_rgb(given: Any, where: str) -> Picture:
+    given = np.asarray(given)
     picture = np.moveaxis(given, 0, 2) if given.ndim == 3 and given.shape[0] in CHANNELS else np.atleast_3d(given)
     channels = picture.shape[2] if picture.ndim == 3 and min(picture.shape[:2]) >= 16 else 0
     if channels == 4 and np.ptp(picture[..., 3]) == 0:  # or else the fourth is a depth, or one more frame
@@ -51,69 +70,16 @@ def _as_rgb(given: np.ndarray, where: str) -> Picture:
     )
 
 
-def fitted(picture: Any, where: str) -> Picture:
-    """In colour, and squeezed to the one size that policies see, in training and in use alike."""
-    rgb = _as_rgb(np.asarray(picture), where)
-    if rgb.shape == SHAPE:
+def resized(rgb: Picture, shape: Shape) -> Picture:
+    """In training and in use alike."""
+    if rgb.shape[:2] == shape:
         return rgb
     if rgb.flags.c_contiguous:
         image = Image.fromarray(rgb)
     else:  # LeRobot's have their channels first, which Pillow reads several times sooner one by one
         image = Image.merge("RGB", [Image.fromarray(rgb[..., channel]) for channel in range(3)])
-    return np.asarray(image.resize((SIZE, SIZE), Image.Resampling.BILINEAR))
+    return np.asarray(image.resize(shape[::-1], Image.Resampling.BILINEAR))
 
 
-def film_path(film: str) -> Path:
-    """A film that can be made again has a name in the cache. Any other has a whole path."""
-    return cache_folder() / "films" / film
-
-
-@cache
-def _only_copies() -> tempfile.TemporaryDirectory:
-    """It lasts as long as the process, and so as long as the episodes that only the process holds."""
-    return tempfile.TemporaryDirectory(prefix="dtkit-films-", ignore_cleanup_errors=True)
-
-
-def write_film(film: str, frames: Iterable[np.ndarray]) -> None:
-    with atomic(film_path(film)) as draft, draft.open("wb") as file:
-        file.writelines(frame.tobytes() for frame in frames)
-
-
-def keep_film(pictures: Iterable[Any], steps: int, where: str, *, is_only_copy: bool = False) -> str:
-    """Store an episode's pictures one at a time, and return the film's name. One after the last action is dropped."""
-    content, count = hashlib.sha256(), 0
-
-    def frames() -> Iterable[Picture]:
-        nonlocal count
-        for count, picture in enumerate(pictures, 1):
-            if count <= steps:
-                frame = fitted(picture, where)
-                content.update(frame.tobytes())
-                yield frame
-        if count not in (steps, steps + 1):
-            raise DtkitError(f"{where} has {count} pictures for {steps} steps. Repair or drop the episode.")
-
-    folder = _only_copies().name if is_only_copy else ""  # the cache may be cleared at any time
-    unnamed = os.path.join(folder, f".{uuid.uuid4().hex}")
-    write_film(unnamed, frames())
-    film = os.path.join(folder, content.hexdigest()[:32])
-    film_path(unnamed).replace(film_path(film))
-    return film
-
-
-def read_frames(
-    films: Sequence[str], steps: Sequence[int], shape: tuple[int, ...] = SHAPE, dtype: DTypeLike = np.uint8
-) -> np.ndarray:
-    """One frame of each film. They are read and not mapped, so that a process never comes to hold them."""
-    frames = np.empty((len(films), math.prod(shape)), dtype)
-    folder = str(film_path(""))
-    for film, step, frame in zip(films, steps, frames, strict=True):
-        path = os.path.join(folder, film)
-        try:
-            with open(path, "rb", buffering=0) as file:
-                file.seek(step * frame.nbytes)
-                if file.readinto(frame) != frame.nbytes:
-                    raise OSError("it is cut short")
-        except OSError as error:
-            raise DtkitError(f"{path} cannot be read ({error}). Remove it if it is there, and load again.") from error
-    return frames.reshape(-1, *shape)
+def fitted(picture: Any, shape: Shape, where: str) -> Picture:
+    return resized(as_rgb(picture, where), shape)

@@ -209,7 +209,7 @@ def load_policy(
 
     stored = read_checkpoint(files[checkpoint])
     with seeded(CPU, checked.config.seed):  # for what a user's model makes but does not store
-        network = DecisionTransformer(checked.config, checked.problem, model, migrations.older_condition(record))
+        network = DecisionTransformer(checked.config, checked.problem, model, **migrations.older_parts(record))
         policy = Policy(model=network, spec=spec, rule=rule, run=run, record=record, own=model)
         if under("correction/", stored.weights):
             policy = PractisedPolicy.around(policy)

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from dtkit.method.conditions import Advantage, Condition, PerStep, Values
+from dtkit.method.conditions import Advantage, PerStep, Values
 from dtkit.method.heads import Hidden
 from dtkit.method.inputs import States, Steps
 from dtkit.method.model import DecisionTransformer
+from dtkit.run.keypoints import KeypointEncoder
 from dtkit.support.tensors import Weights
 
 FORMAT = 4
@@ -30,6 +31,7 @@ RENAMED = {  # in order, since a tensor may have moved twice
     "model/conditioning.": "model/condition.",
     "model/value.": "model/condition.quantiles.",
     "model/correction.": "correction/",
+    "model/encoder.heatmaps.": "model/encoder.heads.",
 }
 
 
@@ -61,10 +63,12 @@ class CappedPace(Advantage):
         return hidden + self.guidance * excess * (hidden - slower)
 
 
-def older_condition(stored: Stored) -> type[Condition] | None:
+def older_parts(stored: Stored) -> dict[str, Any]:
+    """Those of a `DecisionTransformer` that a run was stored with, and that are no longer offered."""
+    parts: dict[str, Any] = {"encoder": KeypointEncoder} if stored.get("has_keypoints") else {}
     if "guidance" in stored:
-        return type("CappedPace", (CappedPace,), {"guidance": float(stored["guidance"])})
-    return GivingUp if stored.get("gives_up") else None
+        return parts | {"condition": type("CappedPace", (CappedPace,), {"guidance": float(stored["guidance"])})}
+    return parts | {"condition": GivingUp} if stored.get("gives_up") else parts
 
 
 def _to_2(stored: Stored) -> None:
@@ -89,7 +93,8 @@ def _to_3(stored: Stored) -> None:
 def _to_4(stored: Stored) -> None:
     config = stored["config"] = {"use_offsets": True, "encoder": "small", "freeze_encoder": True} | stored["config"]
     stored["problem"] = {"planar": None, "tracked": [], "tasks": []} | stored.pop("shape")
-    config |= {"drop_pauses": False, "use_sums": False}
+    config |= {"drop_pauses": False, "use_sums": False, "shift_look": False}
+    stored["has_keypoints"] = bool(stored["problem"].get("cameras"))
     stored["gives_up"] = config["condition"] == "advantage"
     guidance = config.pop("guidance")
     if config["condition"] == "capped-pace":

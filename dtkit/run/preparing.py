@@ -37,7 +37,8 @@ def horizon_of(data: Dataset) -> int:
 def problem_of(data: Dataset) -> Problem:
     spec = data.spec
     goal = data.has_success, spec.task.scoring.ends_at_success or isinstance(data.rule, Progress)
-    return pose_problem(data, locate(spec.columns, spec.slices), horizon_of(data), *goal, len(spec.cameras))
+    problem = pose_problem(data, locate(spec.columns, spec.slices), horizon_of(data), *goal, len(spec.cameras))
+    return replace(problem, picture=spec.look.shape)
 
 
 def settle(config: Config, data: Dataset) -> Config:
@@ -65,16 +66,18 @@ def identity_of(data: Dataset, config: Config, problem: Problem) -> dict[str, An
     return {"config": asdict(config), "data": data.fingerprint, "reward": describe_rule(data.rule), "problem": meaning}
 
 
-def taught(episodes: Sequence[Episode], data: Dataset, config: Config, problem: Problem) -> Sequence[Episode]:
-    """The episodes as the model learns them."""
-    return without_pauses(episodes, data.rule or Dense()) if config.drop_pauses and problem.rest else episodes
+def taught(data: Dataset, config: Config, problem: Problem) -> Sequence[Episode]:
+    """Its episodes as the model learns them."""
+    if not (config.drop_pauses and problem.rest):
+        return data
+    return without_pauses(data, data.rule or Dense(), bool(problem.cameras))
 
 
 def record_of(data: Dataset, config: Config, problem: Problem) -> dict[str, Any]:
     """What a policy needs besides its identity."""
     assert data.rule
     returns, successes = data.returns, np.array([episode.success for episode in data])
-    lessons = taught(data, data, config, problem)
+    lessons = taught(data, config, problem)
     earned = np.array([episode.total for episode in lessons])
     target, won = np.percentile(earned, config.target_percentile), earned[successes]
     kept = set(split(lessons, config, problem)[0].episodes)
@@ -105,7 +108,7 @@ def inherited(record: dict[str, Any], first: dict[str, Any]) -> dict[str, Any]:
     record = record | {"trained_on": sorted({*record["trained_on"], *first.get("trained_on", ())})}
     if "limits" in first and len(first["limits"]["low"]) == len(record["limits"]["low"]):
         record["limits"] = asdict(Limits(**record["limits"]).covering(Limits(**first["limits"])))
-    return record | {name: first[name] for name in ["guidance"] if name in first}
+    return record | {name: first[name] for name in ["guidance", "has_keypoints"] if name in first}
 
 
 def tuning(config: Config | None, first: Config) -> Config:
@@ -114,12 +117,18 @@ def tuning(config: Config | None, first: Config) -> Config:
     return replace(filled, squash=first.squash, use_offsets=first.use_offsets)
 
 
-def with_films(data: Dataset, model: DecisionTransformer) -> list[Episode]:
+def with_films(data: Dataset, model: DecisionTransformer, *, is_shifted: bool = False) -> list[Episode]:
     """Its episodes, with the films that this model's encoder trains from."""
-    episodes = filmed(data, data.spec)
+    episodes = filmed(data, data.spec, is_shifted=is_shifted)
     if model.encoder is None:
         return episodes
     return model.encoder.precomputed(episodes, weights_hash(model.encoder.trunks.state_dict()))
+
+
+def lessons_of(data: Dataset, model: DecisionTransformer, *, is_shifted: bool = False) -> list[Episode]:
+    """Its episodes as they are `taught`, with their films."""
+    each = zip(taught(data, model.config, model.problem), with_films(data, model, is_shifted=is_shifted), strict=True)
+    return [replace(lesson, films=seen.films) if seen.films else lesson for lesson, seen in each]
 
 
 def _with_reflections(part: Split, data: Dataset) -> Split:
@@ -129,7 +138,7 @@ def _with_reflections(part: Split, data: Dataset) -> Split:
 
 def prepare(data: Dataset, model: DecisionTransformer, device: torch.device) -> tuple[Buffer, Buffer | None]:
     """The training and held-out steps on the device, with the model's input statistics fitted to the first."""
-    episodes = taught(with_films(data, model.to(device)), data, model.config, model.problem)
+    episodes = lessons_of(data, model.to(device), is_shifted=model.config.shift_look)
     kept, held_out = split(episodes, model.config, model.problem)
     if model.config.mirror and model.problem.mirror:
         kept, held_out = _with_reflections(kept, data), _with_reflections(held_out, data)

@@ -119,6 +119,7 @@ def play(
     *,
     horizon: int | None = None,
     temperature: float | None = None,
+    shift: str | Sequence[str] = (),
     **options: Any,
 ) -> Dataset:
     """Every target meets the same seeds, so that their differences are not those of the starts."""
@@ -130,8 +131,9 @@ def play(
         return Actor(policy, each_target[batch], each_seed[batch], temperature)
 
     horizon = policy.horizon if horizon is None else horizon
+    spec = policy.spec.in_look(shifts=[shift] if isinstance(shift, str) else shift)
     with sharing_cores(policy.model), seeded(policy.model.device, seeds[0] // 2**32):  # a user's head may sample
-        return Dataset(roll_out(policy.spec, actor_for, each_seed, horizon=horizon, **options), policy.spec)
+        return Dataset(roll_out(spec, actor_for, each_seed, horizon=horizon, **options), policy.spec)
 
 
 def score(policy: Policy, targets: Sequence[float | None], seeds: Sequence[int], **options: Any) -> list[Result]:

@@ -37,7 +37,7 @@ BUDGETS = {
     "quick": Budget(scale=1 / 3, steps=None, episodes=100, horizon=None, targets=7),
     "full": Budget(scale=1, steps=None, episodes=250, horizon=None, targets=11, open_steps=20_000),
 }
-OF_DATA = ("dataset", "labels", "task", "keys", "columns", "budget", "scale", "reward", "bonus")
+OF_DATA = ("dataset", "labels", "task", "keys", "picture_size", "look", "columns", "budget", "scale", "reward", "bonus")
 OF_TRAINING = ("preset", "config", "steps", "seed")
 
 
@@ -78,6 +78,8 @@ class Experiment:
     episodes: int | None = None
     labels: PathLike | None = None
     columns: Any = None
+    picture_size: int | None = None
+    look: str | None = None
     start: int | None = None  # the seed of the starts, if it is not that of training
     is_trained: bool = field(default=False, repr=False)  # `run` is to be opened as it stands
     lacks_data: bool = field(default=False, repr=False)  # nothing says where the data of that run is
@@ -177,6 +179,8 @@ class Experiment:
         labels = self.labels_file if self.labels_file.exists() else None
         options: dict[str, Any] = {
             "keys": self.keys,
+            "picture_size": self.picture_size,
+            "look": self.look,
             "columns": self.columns,
             "labels": labels,
             "scale": self.size.scale,
@@ -235,7 +239,7 @@ class Experiment:
 
     def without_cameras(self) -> Self | None:
         """The same with the usual observation, less its cameras. None if that leaves nothing, or changes nothing."""
-        usual = replace(self, keys=None, run=None)
+        usual = replace(self, keys=None, look=None, run=None)
         numbers = [key for key in usual.recorded.keys if key not in usual.recorded.cameras]
         if not (self.recorded.cameras and numbers):
             return None

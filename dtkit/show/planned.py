@@ -7,7 +7,7 @@ import numpy as np
 from dtkit.data.dataset import Dataset
 from dtkit.offline import action_names, buffer_of, motion, plans_along, unseen
 from dtkit.policy import Policy
-from dtkit.run.preparing import taught, with_films
+from dtkit.run.preparing import lessons_of
 from dtkit.show import cards, markup
 from dtkit.show.backlog import Card
 
@@ -27,7 +27,7 @@ def typical(policy: Policy, data: Dataset, turn: int) -> int:
 
 
 def card(policy: Policy, one: Dataset, target: float, digits: int) -> Card:
-    (episode,) = taught(with_films(one, policy.model), one, policy.config, policy.model.problem)
+    (episode,) = lessons_of(one, policy.model)
     buffer, chunk = buffer_of(policy, [episode]), policy.config.chunk
     starts = np.arange(0, len(episode), max(chunk, len(episode) // PLANS))
     plans = plans_along(policy, buffer, starts, target, chunk)

@@ -13,10 +13,12 @@ import mujoco
 import numpy as np
 from jaxtyping import Float
 
-from dtkit.records.pictures import Frames
+from dtkit.records.pictures import Frames, Look
+from dtkit.sim.shifts import shifted
 from dtkit.support.errors import NoVideo, check_choice
 
 MAX_SIZE = 1024
+CLIP = "clip"  # the style of video for people
 
 Stage = tuple[mujoco.MjModel, mujoco.MjData, mujoco.MjvScene, mujoco.MjrContext]
 
@@ -24,7 +26,7 @@ _thread = ThreadPoolExecutor(1, thread_name_prefix="dtkit-render")
 
 
 class Scenery(Protocol):
-    def visible_model(self, is_sketch: bool) -> mujoco.MjModel: ...
+    def visible_model(self, style: str) -> mujoco.MjModel: ...
 
     def __hash__(self) -> int: ...
 
@@ -53,14 +55,14 @@ def _open_gl() -> Any:
 
 
 @lru_cache(maxsize=4)
-def _stage(scenery: Scenery, is_sketch: bool) -> Stage:
+def _stage(scenery: Scenery, style: str) -> Stage:
     _open_gl()
-    model = scenery.visible_model(is_sketch)
-    # Software OpenGL spends most of its time on these.
-    model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+    model = scenery.visible_model(style)
     model.vis.global_.offwidth = model.vis.global_.offheight = MAX_SIZE
     scene = mujoco.MjvScene(model, 1000)
-    scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
+    if style != "robosuite":  # software OpenGL spends most of its time on these
+        model.vis.quality.offsamples = model.vis.quality.shadowsize = 0
+        scene.flags[mujoco.mjtRndFlag.mjRND_SHADOW] = scene.flags[mujoco.mjtRndFlag.mjRND_REFLECTION] = False
     context = mujoco.MjrContext(model, mujoco.mjtFontScale.mjFONTSCALE_50)
     return model, mujoco.MjData(model), scene, context
 
@@ -82,35 +84,34 @@ def render(
     states: Float[np.ndarray, "frame state"],
     usual: Camera,
     chosen: str | Mapping[str, float] | None,
-    size: int,
+    look: Look,
     prepare: Callable[[mujoco.MjModel], None] | None = None,
-    *,
-    is_sketch: bool = False,
 ) -> Frames:
     """A state is a row of time, qpos and qvel. The model is kept for each `scenery`, and `prepare` may edit it.
 
-    A sketch is for a policy's cameras. It draws each mesh that collides as its convex hull.
+    A sketch draws each mesh that collides as its convex hull.
     """
 
     def draw() -> Frames:
-        model, data, scene, context = _stage(scenery, is_sketch)
+        model, data, scene, context = _stage(scenery, look.style)
         if prepare:
             prepare(model)
         view, options = _view(model, usual, chosen), mujoco.MjvOption()
         options.sitegroup[:] = 0
-        options.flags[mujoco.mjtVisFlag.mjVIS_CONVEXHULL] = is_sketch
-        frames = np.empty((len(states), size, size, 3), np.uint8)
-        viewport = mujoco.MjrRect(0, 0, size, size)
+        options.flags[mujoco.mjtVisFlag.mjVIS_CONVEXHULL] = look.style == "sketch"
+        frames = np.empty((len(states), *look.shape, 3), np.uint8)
+        viewport = mujoco.MjrRect(0, 0, *look.shape[::-1])
         mujoco.mjr_setBuffer(mujoco.mjtFramebuffer.mjFB_OFFSCREEN, context)
-        for row, frame in zip(states, frames, strict=True):
-            data.qpos[:] = row[1 : 1 + model.nq]
-            for place in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
-                place(model, data)
-            if usual.follows:
-                view.lookat[0] = data.xpos[1, 0]
-            mujoco.mjv_updateScene(model, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
-            mujoco.mjr_render(viewport, scene, context)
-            mujoco.mjr_readPixels(frame, None, viewport, context)
+        with shifted(model, look):
+            for row, frame in zip(states, frames, strict=True):
+                data.qpos[:] = row[1 : 1 + model.nq]
+                for place in (mujoco.mj_kinematics, mujoco.mj_comPos, mujoco.mj_camlight):
+                    place(model, data)
+                if usual.follows:
+                    view.lookat[0] = data.xpos[1, 0]
+                mujoco.mjv_updateScene(model, data, options, None, view, mujoco.mjtCatBit.mjCAT_ALL, scene)
+                mujoco.mjr_render(viewport, scene, context)
+                mujoco.mjr_readPixels(frame, None, viewport, context)
         return frames[:, ::-1]
 
     return _thread.submit(draw).result()

@@ -13,6 +13,7 @@ from dtkit.evaluation import evaluate, sweep
 from dtkit.improving import improve
 from dtkit.loading import load
 from dtkit.method.recipe import settle
+from dtkit.records.pictures import SHIFTS
 from dtkit.run.folder import check_identity
 from dtkit.run.identity import behaviour_digest, environment_digest
 from dtkit.run.monitoring import Monitoring
@@ -30,11 +31,13 @@ Scores = dict[str, list[dict[str, Any]]]  # for each of a study's tables
 
 
 def cell_data(cell: Cell) -> Dataset:
-    data = load(cell.dataset, task=cell.own(cell.task), keys=cell.keys, scale=cell.scale).filter(quality=cell.quality)
+    seen: dict[str, Any] = {"keys": cell.keys, "picture_size": cell.picture_size, "look": cell.look}
+    data = load(cell.dataset, task=cell.own(cell.task), scale=cell.scale, **seen).filter(quality=cell.quality)
     return with_reward(data, cell.own(cell.rule), cell.bonus)
 
 
 def check_folder(cell: Cell, data: Dataset, folder: Path) -> None:
+    data.spec.in_look(shifts=SHIFTS if cell.shifts else ())
     if cell.robomimic:
         if data.spec.cameras:
             raise DtkitError(f"{cell.method}: bc-rnn has no encoder for a camera. Give it other `keys`.")
@@ -81,8 +84,8 @@ def run_cell(cell: Cell, device: str, folder: Path, workers: int) -> Scores:
         rows = _score_rows(cell, data, bc_rnn.evaluate(baseline, data, cell.episodes, cell.seed, **options), device)
     else:
         rows = {"results": [], "episodes": [], "curves": policy.log}
-        for name, temperature in cell.rows.items():
-            result = evaluate(policy, None, cell.episodes, cell.seed, temperature=temperature, **options)
+        for name, changes in cell.rows.items():
+            result = evaluate(policy, None, cell.episodes, cell.seed, **changes, **options)
             for table, found in _score_rows(cell, data, result, device).items():
                 rows[table] += [row | {"method": name} for row in found]
         if cell.rounds:

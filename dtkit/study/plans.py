@@ -13,6 +13,7 @@ from dtkit.data.dataset import REWARDS
 from dtkit.formats.downloads import OFFICIAL
 from dtkit.loading import check_source
 from dtkit.method.config import PRESETS, SETTINGS, Config
+from dtkit.records.pictures import SHIFTS
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.support.files import PathLike, digest
 from dtkit.support.naming import CODE, imported
@@ -70,11 +71,14 @@ class Method(Section, extra="allow"):
     evaluations: Annotated[Whole, Field(ge=0)] = 0
     sweep: bool = False
     temperatures: Listed[Annotated[Number, Field(ge=0)]] | None = None  # at which the same run is also scored
+    shifts: Listed[Literal["lighting", "colours", "cameras", "all"]] | None = None  # likewise
     rounds: Annotated[Whole, Field(ge=0)] = 0  # of practice, after training
     model: Code | None = None
     reward: str | None = None
     task: str | None = None
     keys: Listed[str] | None = None
+    picture_size: Count | None = None
+    look: str | None = None
 
 
 class View(Section):
@@ -134,6 +138,8 @@ class Cell:
     robomimic: bool  # trained by robomimic, not by dtkit
     task: str | None
     keys: list[str] | None
+    picture_size: int | None
+    look: str | None
     scale: float
     bonus: float | None
     quality: list[str] | None
@@ -143,6 +149,7 @@ class Cell:
     evaluations: int
     sweep: bool
     temperatures: list[float]
+    shifts: list[str]
     rounds: int
     model: str | None
     rule: str  # the method's own reward, or else `reward`
@@ -153,9 +160,14 @@ class Cell:
         return imported(name, self.home)
 
     @property
-    def rows(self) -> dict[str, float | None]:
-        """The name of each of its rows in the results, with its temperature if that is not the config's."""
-        return {self.method: None} | {f"{self.method} at temperature {each:g}": each for each in self.temperatures}
+    def rows(self) -> dict[str, dict[str, Any]]:
+        """The name of each of its rows in the results, with the options of `evaluate` that set it apart."""
+        rows: dict[str, dict[str, Any]] = {self.method: {}}
+        for temperature in self.temperatures:
+            rows[f"{self.method} at temperature {temperature:g}"] = {"temperature": temperature}
+        for shift in self.shifts:
+            rows[f"{self.method} with {shift} shifted"] = {"shift": SHIFTS if shift == "all" else shift}
+        return rows
 
     @property
     def key(self) -> dict[str, Any]:
@@ -193,8 +205,8 @@ def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> 
         check_choice("setting", setting, [*Method.model_fields, *(each for each in SETTINGS if each != "seed")])
     robomimic = method.preset == "bc-rnn"
     preset, changes = ("default", BC_RNN | changes) if robomimic else (method.preset, changes)
-    if robomimic and (method.rounds or method.model or method.temperatures):
-        raise DtkitError("robomimic trains bc-rnn, which takes neither `rounds` nor `model`, and no `temperatures`.")
+    if robomimic and (method.rounds or method.model or method.temperatures or method.shifts):
+        raise DtkitError("robomimic trains bc-rnn, which takes neither `rounds` nor `model`, and is scored once.")
     for reward in filter(None, [method.reward, *plan.rewards]):
         if not CODE.fullmatch(reward):
             check_choice("reward", reward, REWARDS)
@@ -212,6 +224,8 @@ def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> 
             robomimic=robomimic,
             task=method.task or plan.task,
             keys=method.keys or plan.keys,
+            picture_size=method.picture_size,
+            look=method.look,
             scale=plan.scale,
             bonus=plan.bonus,
             quality=method.quality,
@@ -221,6 +235,7 @@ def _cells(name: str, method: Method, plan: Plan, official: bool, home: str) -> 
             evaluations=method.evaluations,
             sweep=method.sweep,
             temperatures=method.temperatures or [],
+            shifts=list(method.shifts or ()),
             rounds=method.rounds,
             model=method.model,
             rule=method.reward or reward,
@@ -283,7 +298,7 @@ def _study(name: str, plan: Plan, official: bool, home: str) -> Study:
             raise DtkitError(f"method {method}: {error}") from None
     rescored = [row for cell in cells for row in cell.rows if row != cell.method]
     if twice := plan.methods.keys() & rescored:
-        raise DtkitError(f"{twice.pop()} names both a method and the row of another's `temperatures`. Rename it.")
+        raise DtkitError(f"{twice.pop()} names both a method and a further row of another. Rename it.")
     methods = list(dict.fromkeys([*plan.methods, *rescored]))
     views = {title: _view(View.checked(given), plan, methods, official) for title, given in plan.views.items()}
     claims = {

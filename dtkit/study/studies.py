@@ -78,7 +78,8 @@ def _check(study: Study, folder: Path) -> None:
         require("robomimic", "robomimic")
     groups: dict[str, list[Cell]] = {}
     for cell in study.cells:
-        groups.setdefault(str((cell.dataset, cell.task, cell.keys, cell.rule, cell.quality)), []).append(cell)
+        seen = cell.keys, cell.picture_size, cell.look
+        groups.setdefault(str((cell.dataset, cell.task, *seen, cell.rule, cell.quality)), []).append(cell)
     for cells in groups.values():
         try:
             data = cell_data(cells[0])

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from dtkit.records.pictures import SHAPE
+from dtkit.records.pictures import Look
 from dtkit.sim import suite
 from dtkit.sim.env import Rearranged
 from dtkit.support.errors import DtkitError
@@ -63,7 +63,8 @@ def arm_task(env: str, settings: dict[str, Any]) -> Arm:
 def with_own_cameras(task: Gym) -> Spec:
     """With every picture that its environment gives."""
     cameras = tuple(task.sensors)
-    return Spec(task, cameras=cameras, chosen=() if cameras and not task.columns.layout else None)
+    chosen = () if cameras and not task.columns.layout else None
+    return Spec(task, cameras=cameras, chosen=chosen, look=Look(task.picture))
 
 
 def find_spec(name: TaskLike) -> Spec:
@@ -114,20 +115,23 @@ def make_env(
 ) -> gymnasium.Env[Any, Any]:
     """A Gymnasium environment with the task's dense reward. `info` holds `success` and the simulator's `state`.
 
-    With a camera among the `keys`, an observation is a dict of them.
+    With a camera among the `keys`, an observation is a dict of them. A dataset's or a policy's `task` brings its look.
     """
     spec = find_spec(task)
     spec = spec if keys is None else spec.select(keys)
+    spec = replace(spec, look=task.spec.look) if isinstance(task, TaskName) else spec
     env = spec.make_env(engine, horizon)
     if not spec.cameras:
         return env
 
     def named(observation: np.ndarray, info: dict[str, Any]) -> dict[str, np.ndarray]:
-        seen = spec.look(info, getattr(env.unwrapped, "scene", ()))
+        seen = spec.pictures(info, getattr(env.unwrapped, "scene", ()))
         return dict(zip(spec.cameras, seen, strict=True)) | {key: observation[at] for key, at in spec.slices.items()}
 
     seeing = Rearranged(env, named, 0)
-    spaces: dict[str, Any] = {key: gymnasium.spaces.Box(0, 255, SHAPE, np.uint8) for key in spec.cameras}
+    spaces: dict[str, Any] = {
+        key: gymnasium.spaces.Box(0, 255, (*spec.look.shape, 3), np.uint8) for key in spec.cameras
+    }
     spaces |= {key: gymnasium.spaces.Box(-np.inf, np.inf, (size,)) for key, size in spec.layout}
     seeing.observation_space = gymnasium.spaces.Dict(list(spaces.items()))
     return seeing

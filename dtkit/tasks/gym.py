@@ -16,7 +16,7 @@ from gymnasium.wrappers import TimeLimit
 
 from dtkit.records.columns import Columns, Layout
 from dtkit.records.episodes import Rows, Scene, Vector
-from dtkit.records.pictures import PIXELS, Frames, fitted, is_picture
+from dtkit.records.pictures import PIXELS, Frames, Look, Shape, fitted, is_picture, shape_for
 from dtkit.sim.env import Info, check_action
 from dtkit.support.errors import DtkitError, check_choice
 from dtkit.tasks.task import Engine, Sensor, Task, Video, View
@@ -57,12 +57,14 @@ class GymEnv(gymnasium.Wrapper):
 
     def __init__(self, env: gymnasium.Env, has_cameras: bool = True) -> None:
         super().__init__(env)
+        self.picture = Look().shape  # that its pictures are given in
         self.core: Any = env.unwrapped
         space = env.observation_space
         self.is_named = isinstance(space, Dict)
         self.is_flat = isinstance(space, Box) and len(space.shape) == 1
         every = dict(space.spaces) if isinstance(space, Dict) else {PIXELS: space}
-        self.cameras = [key for key, part in every.items() if has_cameras and is_picture(part.shape or ())]
+        shapes = {key: part.shape or () for key, part in every.items()}
+        self.cameras = {key: shape for key, shape in shapes.items() if has_cameras and is_picture(shape)}
         self.parts = {key: part for key, part in every.items() if key not in self.cameras}
         self.layout: Layout = tuple((key, flatdim(part)) for key, part in self.parts.items() if self.is_named)
         numbers = flatten_space(Dict(list(self.parts.items()))) if self.parts else Box(0, 1, (0,))
@@ -78,7 +80,7 @@ class GymEnv(gymnasium.Wrapper):
             return np.asarray(observation), renamed
         named = observation if self.is_named else {PIXELS: observation}
         if self.cameras:
-            renamed["pictures"] = {key: fitted(named[key], key).copy() for key in self.cameras}
+            renamed["pictures"] = {key: fitted(named[key], self.picture, key).copy() for key in self.cameras}
         return np.concatenate([np.zeros(0), *(flatten(part, named[key]) for key, part in self.parts.items())]), renamed
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Vector, Info]:
@@ -110,8 +112,8 @@ class Gym(Task):
         return gymnasium.registry.get(self.env)
 
     @cached_property
-    def _inspected(self) -> tuple[Layout, list[str], float]:
-        """Its keys, its cameras, and the seconds of a step."""
+    def _inspected(self) -> tuple[Layout, dict[str, tuple[int, ...]], float]:
+        """Its keys, its cameras' shapes, and the seconds of a step."""
         env = GymEnv(self.original(), self.has_cameras)
         env.close()
         return env.layout, env.cameras, getattr(env.core, "dt", None) or 1 / env.metadata.get("render_fps", 20)
@@ -125,6 +127,12 @@ class Gym(Task):
     def sensors(self) -> dict[str, Sensor]:
         _, cameras, _ = self._inspected
         return dict.fromkeys(cameras, Sensor(0, None))
+
+    @property
+    def picture(self) -> Shape:
+        """In its first camera's proportions."""
+        _, cameras, _ = self._inspected
+        return shape_for(next(iter(cameras.values()), Look().shape))
 
     @property
     def video(self) -> Video:
@@ -165,7 +173,7 @@ class Gym(Task):
         check_action_space(env.action_space, self.name)
         return GymEnv(_with_horizon(env, horizon), self.has_cameras)
 
-    def visible_model(self, is_sketch: bool) -> "mujoco.MjModel":
+    def visible_model(self, style: str) -> "mujoco.MjModel":
         import mujoco
 
         model = GymEnv(self.original()).core.model
@@ -176,6 +184,6 @@ class Gym(Task):
 
     def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> Frames:
         """For an environment on MuJoCo, whose episodes have states."""
-        from dtkit.sim.rendering import Camera, render
+        from dtkit.sim.rendering import CLIP, Camera, render
 
-        return render(self, states, Camera((0, 0, 0.9), 3.0, 90, -8, follows=True), camera, size)
+        return render(self, states, Camera((0, 0, 0.9), 3.0, 90, -8, follows=True), camera, Look((size, size), CLIP))

@@ -17,10 +17,9 @@ import numpy as np
 from gymnasium.spaces import Box
 from PIL import Image, ImageDraw
 
-from dtkit.records import pictures
 from dtkit.records.columns import Columns
 from dtkit.records.episodes import Episode, Rows, Scene, Vector
-from dtkit.records.pictures import Frames, Picture
+from dtkit.records.pictures import Frames, Look, Picture, resized
 from dtkit.records.rewards import Shortfall
 from dtkit.sim.env import Reading, StateEnv
 from dtkit.sim.suite import spare_opencv
@@ -54,10 +53,14 @@ def draw(state: Vector, size: int) -> Picture:
     return np.asarray(picture.reduce(factor))
 
 
-def render(states: Rows, scene: Scene, size: int = pictures.SIZE, camera: View = None) -> Frames:
+def render(states: Rows, scene: Scene, size: int, camera: View = None) -> Frames:
     if camera is not None:
         raise DtkitError("Push-T is only seen from above. Leave camera= out.")
     return np.stack([draw(state, size) for state in states])
+
+
+def photograph(states: Rows, scene: Scene, look: Look) -> Frames:
+    return np.stack([resized(picture, look.shape) for picture in render(states, scene, min(look.shape))])
 
 
 def outline(x: float, y: float, angle: float) -> "Polygon":
@@ -149,7 +152,7 @@ class PushT(Task):
             "mirror": GOAL,
         }
     )
-    sensors = MappingProxyType({"pixels": Sensor(0, render)})
+    sensors = MappingProxyType({"pixels": Sensor(0, photograph)})
     horizon = 300
     # No recorded episode succeeds, so a bonus would never be paid, and summed coverage favours the slow.
     scoring = Scoring(Shortfall(), ends_at_success=True, has_score=True, reward_limits=(0, 1))

@@ -10,11 +10,12 @@ import numpy as np
 
 from dtkit.records.columns import FLAT, Columns, Layout
 from dtkit.records.episodes import Rows, Scene, Vector
-from dtkit.records.pictures import Pictures
+from dtkit.records.pictures import SHIFTS, STYLES, Look, Pictures
 from dtkit.records.rewards import Dense, Rule
 from dtkit.sim.env import Info, Rearranged
 from dtkit.support.errors import DtkitError, check_choice, check_count
 from dtkit.tasks.function import Function
+from dtkit.tasks.gym import GymEnv
 from dtkit.tasks.task import Engine, Recorded, Task
 
 OPEN_HORIZON = 10_000  # for an environment that names no limit, in case it never ends an episode
@@ -27,6 +28,7 @@ class Spec:
     chosen: Layout | None = None  # the keys that a policy sees, if they are not the usual ones
     cameras: tuple[str, ...] = ()  # those that it sees too
     declared: Columns = field(default_factory=Columns)  # by a reader or a user, beyond what the task declares
+    look: Look = field(default_factory=Look)  # of the cameras' pictures
 
     def __str__(self) -> str:
         return self.task.name if self.task.engines else f"{self.task.name} with no simulator"
@@ -72,11 +74,26 @@ class Spec:
         chosen = tuple((key, sizes[key]) for key in keys if sizes[key])
         return replace(self, chosen=chosen, cameras=tuple(key for key in keys if not sizes[key]))
 
-    def sense(self, key: str, states: Rows | None, scene: Scene = ()) -> np.ndarray:
-        """Training and rollouts both read their sensors here."""
+    @property
+    def has_looks(self) -> bool:
+        return bool(self.cameras) and self.task.has_looks
+
+    def in_look(self, style: str | None = None, shifts: Sequence[str] = ()) -> Self:
+        """With its cameras rendered in that style, and under those shifts."""
+        if style is None and not shifts:
+            return self
+        if not self.has_looks:
+            raise DtkitError(f"Looks and shifts are for cameras that dtkit renders in robosuite, and {self} has none.")
+        check_choice("look", style or self.look.style, STYLES)
+        for shift in shifts:
+            check_choice("shift", shift, SHIFTS)
+        return replace(self, look=self.look._replace(style=style or self.look.style, shifts=tuple(shifts)))
+
+    def sense(self, key: str, states: Rows | None, scene: Scene = (), seed: int = 0) -> np.ndarray:
+        """Training and rollouts both read their sensors here. `seed` is that of any shifts."""
         read = self.task.sensors[key].read
         assert read and states is not None
-        return read(states, scene)
+        return read(states, scene, self.look._replace(seed=seed))
 
     def arranged(self, source: "Spec", observations: Rows, states: Rows | None) -> Rows:
         """Its keys, from `source`'s observations and the states that they were made in."""
@@ -86,11 +103,11 @@ class Spec:
         ]
         return np.hstack([observations[:, :0], *parts], dtype=np.float32)
 
-    def look(self, info: Info, scene: Scene) -> Pictures:
+    def pictures(self, info: Info, scene: Scene, seed: int = 0) -> Pictures:
         """What the cameras see in a running episode, from its environment's last `info`."""
         if "pictures" in info:
             return np.array([info["pictures"][camera] for camera in self.cameras])
-        return np.array([self.sense(camera, info["state"][None], scene)[0] for camera in self.cameras])
+        return np.array([self.sense(camera, info["state"][None], scene, seed)[0] for camera in self.cameras])
 
     def check_keys(self, parts: Mapping[str, Any], where: str) -> None:
         if missing := [key for key in self.keys if key not in parts]:
@@ -129,7 +146,9 @@ class Spec:
         return self.selecting(self.task.build(chosen, horizon))
 
     def selecting(self, env: gymnasium.Env) -> gymnasium.Env:
-        """The task's environment, with the chosen keys."""
+        """The task's environment, with the chosen keys, and with any pictures of its own in the look's shape."""
+        if isinstance(env, GymEnv):
+            env.picture = self.look.shape
         if self.chosen is None:
             return env
         usual = Spec(self.task)
@@ -158,7 +177,8 @@ class Spec:
         task = task or Recorded(stored["name"], stored["env"], stored["options"], named)
         chosen = tuple(map(tuple, stored["chosen"])) if "chosen" in stored else None
         declared = Columns.restore(stored["columns"]) if "columns" in stored else Columns()
-        return cls(task, stored["sparse"], chosen, tuple(stored.get("cameras", ())), declared)
+        look = Look(tuple(stored["look"][0]), stored["look"][1]) if "look" in stored else Look()
+        return cls(task, stored["sparse"], chosen, tuple(stored.get("cameras", ())), declared, look)
 
     def describe(self) -> dict[str, Any]:
         """What runs and datasets store, and `restore_spec` reads. Fingerprints hash it, so empty fields stay out."""
@@ -169,6 +189,8 @@ class Spec:
             stored["named"] = named
         if self.cameras:
             stored["cameras"] = self.cameras
+        if self.cameras and self.look[:2] != Look()[:2]:
+            stored["look"] = self.look[:2]  # shifts last for one evaluation
         if self.chosen is not None:
             stored["chosen"] = self.chosen
         if self.declared != Columns():

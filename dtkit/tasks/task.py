@@ -10,7 +10,7 @@ import gymnasium
 
 from dtkit.records.columns import Columns, Layout
 from dtkit.records.episodes import Episode, Rows, Scene
-from dtkit.records.pictures import Frames
+from dtkit.records.pictures import Frames, Look
 from dtkit.records.rewards import Dense, Rule
 
 if TYPE_CHECKING:
@@ -39,7 +39,7 @@ class Sensor(NamedTuple):
     """A key that the usual observation lacks."""
 
     size: int  # 0 for a camera
-    read: Callable[[Rows, Scene], Rows | Frames] | None  # from states. None is a camera that the environment gives.
+    read: Callable[[Rows, Scene, Look], Rows | Frames] | None  # from states. None is a camera of the environment's.
 
 
 class Video(NamedTuple):
@@ -58,6 +58,7 @@ class Task:
     options: dict = field(default_factory=dict, hash=False)  # settings that differ from the default
 
     activity: ClassVar[str] = "do its task"  # in words for a reader outside the field
+    has_looks: ClassVar[bool] = False  # its cameras can be rendered in each style, and under shifts
     # For a simulator that reports part of an observation late: the observations as this task would give them.
     up_to_date: ClassVar[Callable[..., "Tensor"] | None] = None
 

@@ -13,11 +13,11 @@ from jaxtyping import Float
 
 from dtkit.records.columns import Columns
 from dtkit.records.episodes import Rows, Scene, Vector
-from dtkit.records.pictures import SIZE, Frames
+from dtkit.records.pictures import Frames, Look
 from dtkit.records.rewards import SuccessBonus
 from dtkit.sim import suite
 from dtkit.sim.env import StateEnv
-from dtkit.sim.rendering import Camera, render
+from dtkit.sim.rendering import CLIP, Camera, render
 from dtkit.support.errors import DtkitError
 from dtkit.tasks.arms.env_args import DEFAULT_CONTROLLER
 from dtkit.tasks.arms.stock import StockEnv, action_slices, named_observation
@@ -30,7 +30,7 @@ STOCK = Engine("robosuite", processes=True, batch=8)  # an environment weighs 10
 HAND_DOWN = np.array([np.pi, np.pi, 0]) / 2**0.5  # as an episode starts
 # Bodies that are drawn by their collision shapes. What stands still would take a third of a clip's time. The whole
 # robot's meshes would take nine tenths of a small picture's, and show no more.
-STILL, SKETCHED = r"fixed_mount|robot\d_link0", r"fixed_mount|robot\d|gripper\d"
+SIMPLIFIED = {CLIP: r"fixed_mount|robot\d_link0", "sketch": r"fixed_mount|robot\d|gripper\d"}
 LOCK = threading.RLock()  # guards the environments that `reference` shares
 
 
@@ -43,7 +43,7 @@ def without_jumps(turns: Float[np.ndarray, "step 3"]) -> Float[np.ndarray, "step
     return np.array(smooth[1:], turns.dtype)
 
 
-def _joints(columns: np.ndarray, function: Any, states: Rows, scene: Scene) -> Rows:
+def _joints(columns: np.ndarray, function: Any, states: Rows, scene: Scene, look: Look) -> Rows:
     return function(states[:, columns])
 
 
@@ -66,6 +66,7 @@ def _body_tag(name: str) -> str:
 @dataclass(frozen=True)
 class Arm(Task):
     horizon = 400
+    has_looks = True
     # The dense return favours dawdling failures, so a policy steered by it would aim to fail.
     scoring = Scoring(SuccessBonus(500), ends_at_success=True)
     camera: ClassVar[Camera] = Camera((0, 0, 0.9), 1.5, 180, -30)
@@ -222,13 +223,13 @@ class Arm(Task):
     def video(self) -> Video:
         return super().video._replace(render=self.render, clip_frames=50)
 
-    def visible_model(self, is_sketch: bool) -> mujoco.MjModel:
+    def visible_model(self, style: str) -> mujoco.MjModel:
         with LOCK:
             model = copy.copy(reference(self).sim.model._model)
         for geom in map(model.geom, range(model.ngeom)):
             body = model.body(geom.bodyid[0]).name
             shown = geom.group[0] != 0  # robosuite's group 0 only collides
-            if re.match(SKETCHED if is_sketch else STILL, body):
+            if style in SIMPLIFIED and re.match(SIMPLIFIED[style], body):
                 shown = not shown
                 geom.matid = -1
                 geom.rgba = (0.2, 0.2, 0.2, 1) if re.search("mount|finger", body) else (0.85, 0.85, 0.85, 1)
@@ -236,11 +237,10 @@ class Arm(Task):
         return model
 
     def render(self, states: Rows, scene: Scene, size: int, camera: View = None) -> Frames:
-        return render(self, states, self.camera, camera, size, partial(self.set_scene, scene=scene))
+        return render(self, states, self.camera, camera, Look((size, size), CLIP), partial(self.set_scene, scene=scene))
 
-    def photograph(self, camera: str, states: Rows, scene: Scene) -> Frames:
-        prepare = partial(self.set_scene, scene=scene)
-        return render(self, states, self.camera, camera, SIZE, prepare, is_sketch=True)
+    def photograph(self, camera: str, states: Rows, scene: Scene, look: Look) -> Frames:
+        return render(self, states, self.camera, camera, look, partial(self.set_scene, scene=scene))
 
 
 @cache
