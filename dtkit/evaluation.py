@@ -80,7 +80,9 @@ def collect(
         recorded = roll_out(spec, lambda batch: actor, seeds, one_at_a_time=True, label="Collecting", **options)
     else:
         if not policy.engines:
-            policy = replace(policy, spec=spec, record=policy.record | {"horizon": spec.horizon})
+            policy = replace(
+                policy, spec=replace(spec, look=policy.spec.look), record=policy.record | {"horizon": spec.horizon}
+            )
         if spec.task.name != policy.task:
             raise DtkitError(f"This policy was trained on {policy.spec}, so it cannot record {spec}.")
         spec = policy.spec.bound(spec)

@@ -1,7 +1,7 @@
 """Judging a policy with no robot and no simulator: its plans along recorded episodes, against what was done."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -96,7 +96,7 @@ def suited(policy: Policy, data: Dataset) -> Dataset:
         )
     if data.spec.names(sizes[0]) != policy.spec.names(sizes[0]) and data.spec.declared.parts:
         raise DtkitError(f"The columns of {data} are not named as the policy's are, or not in the same order.")
-    return with_reward(data, policy.rule)
+    return with_reward(Dataset(data, replace(data.spec, look=policy.spec.look), data.rule), policy.rule)
 
 
 def unseen(policy: Policy, data: Sequence[Episode]) -> Bool[np.ndarray, " episode"]:

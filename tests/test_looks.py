@@ -50,6 +50,8 @@ def test_the_size_is_chosen_and_lasts_through_saving_training_and_acting(tmp_pat
     data, pictures = wide(48)
     again = dt.load(data.save(tmp_path / "wide.hdf5"))
     np.testing.assert_array_equal(again.pictures(0, 2)["top"], pictures[2])
+    smaller = dt.load(tmp_path / "wide.hdf5", picture_size=36).save(tmp_path / "smaller.hdf5")
+    assert dt.load(smaller).pictures(0, 0)["top"].shape == (36, 48, 3)
     assert again.fingerprint == data.fingerprint and wide()[0].pictures(0, 0)["top"].shape == (84, 112, 3)
     policy = dt.load_policy(dt.train(again, small(steps=1)).run)
     policy.reset()
@@ -71,6 +73,12 @@ def test_an_environments_pictures_reach_its_policy_in_the_datas_size(tmp_path):
     seen, _ = dt.make_env(policy.task, keys=policy.keys).reset(seed=0)
     np.testing.assert_array_equal(seen["top"], reach.make_seen().reset(seed=0)[0]["top"])
     assert len(dt.evaluate(policy, episodes=1, horizon=2).episodes) == 1
+
+
+def test_a_policy_with_no_simulator_records_in_its_own_size():
+    seen = [{"top": np.zeros((3, 32, 32, 3), np.uint8), "goal": np.eye(3, 2), "hand": np.eye(3, 2)}]
+    policy = dt.train(dt.Dataset.from_arrays(seen, [np.eye(3, 2)], picture_size=96), small(steps=1))
+    assert dt.collect(reach.make_seen, policy, 1, horizon=2).pictures(0, 0)["top"].shape == (96, 96, 3)
 
 
 @pytest.mark.parametrize("size", [0, 31, 337, 84.5, "84", True])

@@ -67,7 +67,8 @@ class Dataset(Sequence[Episode]):
         """Each argument has one entry an episode. `task` names an environment to roll out in, if there is one."""
         check_picture_size(picture_size)
         given = observations, actions, rewards, success, terminated, quality
-        return declare(with_look(cls(*arrays.episodes_from(find_spec(task), *given, picture_size))), columns)
+        data = cls(*arrays.episodes_from(find_spec(task), *given, picture_size))
+        return declare(with_look(data, picture_size), columns)
 
     @property
     def task(self) -> str:
@@ -366,7 +367,7 @@ def with_look(data: Dataset, size: int | None = None, style: str | None = None) 
     spec = data.spec.in_look(style)
     if not (spec.cameras and data):
         return data
-    shape = shape_for(film_shape(data[0].films[0]) if data[0].films else spec.look.shape, size)
+    shape = shape_for(film_shape(data[0].films[0]) if data[0].films else spec.look.shape, size or min(spec.look.shape))
     return Dataset(data, replace(spec, look=spec.look._replace(shape=shape)), data.rule)
 
 

@@ -15,7 +15,7 @@ from dtkit.data.arrays import check_lengths, column
 from dtkit.data.spool import spooled
 from dtkit.records.columns import FLAT
 from dtkit.records.episodes import Episode
-from dtkit.records.films import PACKED, film_path, film_shape, keep_packed, read_frames
+from dtkit.records.films import PACKED, film_digest, film_path, film_shape, keep_packed, read_frames
 from dtkit.records.pictures import SIZES, WIDEST
 from dtkit.records.rewards import Dense, Named, Paying, Rule, describe_rule, restore_rule
 from dtkit.support.errors import DtkitError
@@ -42,7 +42,7 @@ def _write_film(demo: h5py.Group, camera: str, film: str, steps: int) -> None:
     if film.endswith(PACKED):
         content = film_path(film).read_bytes()
         video = demo.create_dataset(f"{VIDEOS}/{camera}", data=np.frombuffer(content, np.uint8))
-        video.attrs.update({"shape": film_shape(film), "checksum": zlib.crc32(content)})
+        video.attrs.update({"shape": film_shape(film), "digest": film_digest(film), "checksum": zlib.crc32(content)})
         return
     pictures = demo.create_dataset(f"obs/{camera}", (steps, *film_shape(film), 3), np.uint8)
     for step in range(steps):
@@ -60,7 +60,7 @@ def _read_film(demo: h5py.Group, camera: str, steps: int) -> str | None:
         raise DtkitError(f"{hdf5.place(demo)}: {camera} cannot be {height} by {width} pixels. Restore the file.")
     if zlib.crc32(content := video[()].tobytes()) != video.attrs["checksum"]:
         raise DtkitError(f"{hdf5.place(demo)}: the video of {camera} is damaged. Restore the file.")
-    return keep_packed(content, steps, (height, width))
+    return keep_packed(content, bytes.fromhex(video.attrs["digest"]).hex(), steps, (height, width))
 
 
 def _write_demo(demo: h5py.Group, episode: Episode, spec: Spec) -> None:

@@ -143,7 +143,8 @@ class Advantage(Pace):
         return self.flagged(window, self.SCALE * (pace - quantiles[..., 1]) * self.aims_to_succeed(window))
 
     def teach(self, window: Steps, states: States) -> Taught:
-        pace, quantiles = self.pace(window), self.quantiles(states)
+        # Its gradient would swamp the actions' in an encoder, which would learn each episode's pace by heart.
+        pace, quantiles = self.pace(window), self.quantiles(states.detach())
         errors = (pace[..., None] - quantiles).unbind(-1)
         pinball = sum(error * (level - 1.0 * (error < 0)) for level, error in zip(self.LEVELS, errors, strict=True))
         counted = real_steps(window) & self.aims_to_succeed(window)

@@ -30,7 +30,7 @@ class Config:
     # Augmentation
     observation_noise: Number = Field(default=_OPEN, ge=0)  # its deviation, on standardised inputs
     mirror: bool = True  # add each episode's reflection, where a mirror is declared
-    shift_look: bool = True  # render each frame under other lighting, colours and camera poses, where dtkit renders
+    shift_look: bool = _OPEN  # render each frame under other lighting, colours and camera poses, where dtkit renders
 
     # Inputs
     context: Whole = Field(default=_OPEN, ge=1, le=1000)  # steps in a window
@@ -111,6 +111,7 @@ _PLAIN = {
     "observation_noise": 0,
     "time_warp": False,
     "mirror": False,
+    "shift_look": False,
     "use_rotations": False,
     "use_ranks": False,
     "use_offsets": False,

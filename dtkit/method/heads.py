@@ -88,8 +88,9 @@ class Flow(nn.Module):
 
     def loss(self, hidden: Hidden, actions: Chunks, mask: Mask) -> Losses:
         actions = actions / self.deviation
-        time = torch.rand(self.draws, *hidden.shape[:-1], device=hidden.device)
-        point = torch.randn(self.draws, *actions.shape, device=actions.device).lerp(actions, time[..., None, None])
+        draws = self.draws if self.training else 1
+        time = torch.rand(draws, *hidden.shape[:-1], device=hidden.device)
+        point = torch.randn(draws, *actions.shape, device=actions.device).lerp(actions, time[..., None, None])
         time_left = (1 - time).clamp(min=1 / self.EULER_STEPS)[..., None, None]
         velocity_error = (self(hidden, point, time) - actions) / time_left
         return (velocity_error.square().mean((0, -1)) * mask).sum(-1)

@@ -136,6 +136,8 @@ class Inputs(nn.Module):
         self.has_pauses = config.drop_pauses and bool(problem.rest)
         self.has_sums = config.use_sums and any(value is not None for value in problem.rest) and not self.hand
         self.has_paths = bool(self.planar or self.hand or self.tracked or self.has_sums)
+        # Scaled by its range, a gripper's timing is most of the loss, and an encoder learns too little of positions.
+        self.is_standardised = bool(problem.cameras) and config.head == "flow"
         self.reads_previous = config.use_action or (self.has_pauses and None in problem.rest)
         size = self.numbers + 6 * len(self.quaternions) + bool(self.planar) + 6 * bool(self.frame)
         self.observation = Standardise(size)
@@ -173,7 +175,8 @@ class Inputs(nn.Module):
         if self.ranks:
             self.ranks.fit(self.observation(self._geometric(observations)))
         if self.has_paths:
-            self.action.fit_range(self._path(chunks, observations, hands).flatten(0, 1))
+            fit = self.action.fit if self.is_standardised else self.action.fit_range
+            fit(self._path(chunks, observations, hands).flatten(0, 1))
         self.low, self.high = chunks.flatten(0, 1).aminmax(dim=0)
 
     def cover(self, observations: Observations, actions: Float[Tensor, "step action"]) -> None:

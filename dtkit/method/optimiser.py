@@ -72,7 +72,7 @@ class Optimiser:
         """Capturing needs a few real steps first. They are undone, so that they are no part of the run."""
 
         def tensors() -> list[Tensor]:
-            return [self.total, *self.parameters, *self.state().values()]
+            return [self.total, *self.parameters, *self.model.buffers(), *self.state().values()]
 
         before = {id(tensor): tensor.detach().clone() for tensor in tensors()}
         side = torch.cuda.Stream()

@@ -34,8 +34,8 @@ RECIPE: dict[str, Any] = {
     "execute": 8,
 }
 # Pictures are most of a step's time, and take longer to learn from.
-CAMERAS: dict[str, Any] = RECIPE | {"batch": 64, "weight_decay": 0.1}
-CAMERA_STEPS = 1.4  # times as many
+CAMERAS: dict[str, Any] = RECIPE | {"batch": 64, "weight_decay": 0.1, "use_ranks": False}
+CAMERA_STEPS = 2  # times as many
 # Where there is no goal and actions shake from step to step, as a runner's do, each step needs a fresh look.
 REACTIVE: dict[str, Any] = RECIPE | {
     "steps": 12_000,
@@ -54,11 +54,8 @@ REACTIVE: dict[str, Any] = RECIPE | {
 
 
 def _steps(best: Sequence[Episode], problem: Problem) -> int:
-    if problem.rest:
-        return PAUSED_STEPS
-    size = sum(map(len, best))
-    steps = np.clip(STEPS_A_STEP * size, *STEPS_RANGE) * (CAMERA_STEPS if problem.cameras else 1)
-    return int(round(steps, -2))
+    steps = PAUSED_STEPS if problem.rest else np.clip(STEPS_A_STEP * sum(map(len, best)), *STEPS_RANGE)
+    return int(round(steps * (CAMERA_STEPS if problem.cameras else 1), -2))
 
 
 def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Config:
@@ -72,6 +69,7 @@ def settle(config: Config, episodes: Sequence[Episode], problem: Problem) -> Con
     values |= {
         "condition": "advantage" if problem.ends_at_goal else "pace",
         "time_warp": bool(problem.action_kinds and smooth and problem.ends_at_goal and sooner_is_better(best)),
+        "shift_look": bool(problem.cameras),
         "drop_pauses": bool(problem.rest),
         "use_sums": bool(problem.rest),
         # Sampling breaks a stall. Its errors add up where actions are rates, but not where they are goals.

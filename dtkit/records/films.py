@@ -1,7 +1,7 @@
 """What cameras saw. It stays on disk, in one file for each camera of each episode: a film.
 
-A film's name is a digest and then its frames, height and width, as in `3fa9.150x84x112`. It holds raw bytes, unless it
-came from a video. Then it is a small video too, whose name ends in `.mp4`, and a process unpacks it when first needed.
+A film's name is a digest of its frames, then their number, height and width, as in `3fa9.150x84x112`. It holds raw
+bytes, unless it came from a video. Then it is packed as a small video too, which a process unpacks when first needed.
 """
 
 import hashlib
@@ -27,8 +27,7 @@ from dtkit.support.files import atomic, cache_folder
 
 PACKED = ".mp4"
 AS_MP4 = ["-f", "mp4"]  # whatever it holds, since a playlist would make ffmpeg open other files
-# One thread and no version stamp, so that the same frames give the same bytes.
-PACKING = ["-crf", "16", "-preset", "veryfast", "-threads", "1", "-bitexact", *AS_MP4]
+PACKING = ["-crf", "16", "-preset", "veryfast", "-threads", "1", *AS_MP4]
 THUMBNAIL = 21  # pixels a side
 
 _unpacking = threading.Lock()
@@ -97,8 +96,9 @@ def keep_film(pictures: Iterable[Any], steps: int, size: int | None, where: str,
     return film
 
 
-def keep_packed(video: bytes, steps: int, shape: Shape) -> str:
-    film = film_name(hashlib.sha256(video).hexdigest()[:32], steps, shape) + PACKED
+def keep_packed(video: bytes, digest: str, steps: int, shape: Shape) -> str:
+    """`digest` is of the frames before packing, since encoders and processors pack them differently."""
+    film = f"{film_name(digest, steps, shape)}.{hashlib.sha256(video).hexdigest()[:16]}{PACKED}"
     with atomic(film_path(film)) as draft:
         draft.write_bytes(video)
     return film
@@ -110,15 +110,16 @@ def pack_film(pictures: Iterable[Any], steps: int, size: int, where: str) -> str
 
     frames = _fitted_frames(pictures, steps, size, where)
     first = next(frames)
-    shape = shape_for(first.shape, None)
+    shape, content = shape_for(first.shape, None), hashlib.sha256()
     options = {"pix_fmt_out": "yuv444p", "quality": None, "macro_block_size": 1, "output_params": PACKING}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "film")
         with closing(imageio_ffmpeg.write_frames(str(path), shape[::-1], codec="libx264", **options)) as writer:
             writer.send(None)
             for frame in chain([first], frames):
+                content.update(frame.tobytes())
                 writer.send(frame.tobytes())
-        return keep_packed(path.read_bytes(), steps, shape)
+        return keep_packed(path.read_bytes(), content.hexdigest()[:32], steps, shape)
 
 
 # Reading

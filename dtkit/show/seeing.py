@@ -10,7 +10,7 @@ from IPython.display import HTML
 from jaxtyping import Float
 from PIL import Image
 
-from dtkit.data.dataset import Dataset, with_reward
+from dtkit.data.dataset import Dataset
 from dtkit.offline import buffer_of
 from dtkit.policy import Policy
 from dtkit.records.pictures import Picture, resized
@@ -77,7 +77,7 @@ def keypoints(data: Dataset, episode: int, policy: Policy | None = None) -> HTML
     rows: dict[str, list[tuple[int, str]]] = {camera: [] for camera in data.spec.cameras}
     for step in np.linspace(0, len(one[0]) - 1, MOMENTS, dtype=int).tolist():
         pictures = one.pictures(0, step)
-        heats = sensitivity(policy, with_reward(one), step) if policy and policy.model.encoder else []
+        heats = sensitivity(policy, one, step) if policy and policy.model.encoder else []
         for index, (camera, picture) in enumerate(pictures.items()):
             rows[camera].append((step, _png(picture, heats[index] if heats else None)))
     return markup.styled(markup.part("strips", rows=rows))

@@ -9,9 +9,10 @@ horizon: 500
 config: {steps: 50000, width: 96}
 
 methods:
-  DT-3: {preset: paper-small, datasets: [lift-mixed, can-mixed], sweep: true, temperatures: [0.5]}
+  DT-3: &dt3 {<<: &lift {preset: paper-small, datasets: lift-mixed}, sweep: true, temperatures: [0.5]}
+  DT-3 on Can: {<<: *dt3, datasets: can-mixed, seeds: 10}
   Naive BC:
-    <<: &lift {preset: paper-small, datasets: lift-mixed}
+    <<: *lift
     context: 1
     head: gaussian
     use_return: false
@@ -61,10 +62,19 @@ claims:
 views:
   Lift:
     dataset: lift-mixed
-    methods: {DT-3: [92, 428], Naive BC: [35, 189], "DT-3, Gaussian": [85, 403], "DT-3, smaller": }
+    methods:
+      DT-3: [92, 428]
+      DT-3 at temperature 0.5:
+      Naive BC: [35, 189]
+      Naive BC at temperature 0.5:
+      DT-3, Gaussian: [85, 403]
+      DT-3, Gaussian at temperature 0.5:
+      DT-3, smaller:
+  Can: {dataset: can-mixed, methods: {DT-3 on Can: [65, 292], DT-3 on Can at temperature 0.5: }}
   Inputs on Can's proficient episodes: &ph-view
     dataset: can-mixed
     methods: ["PH, state", "PH, state + action + return"]
   Inputs on human Square: {<<: *ph-view, dataset: robomimic/square-ph}
   Loss by context: {kind: loss, dataset: lift-mixed, methods: ["DT-3, brief", "DT-10, brief"]}
   Targets: {kind: sweep, dataset: lift-mixed, methods: [DT-3]}
+  Targets on Can: {kind: sweep, dataset: can-mixed, methods: [DT-3 on Can]}
