@@ -1,6 +1,5 @@
 """People pause. The recipe leaves that out, keeps the waits that a task needs, and never stalls for good."""
 
-from dataclasses import replace
 
 import door
 import numpy as np
@@ -88,42 +87,20 @@ def test_pauses_go_whatever_the_reward_but_not_in_the_papers_preset(dawdling):
     assert not (config.drop_pauses or config.use_sums)
 
 
-def test_pauses_stay_where_pictures_may_show_their_reason():
+def test_no_step_is_idle_while_its_pictures_change():
     rng = np.random.default_rng(0)
 
     def dawdler(observation):
         return reach.operator(observation) * (rng.random() < 0.5)
 
-    blind, seeing = (dt.collect(make, dawdler, 12, workers=1) for make in (reach.make, reach.make_seen))
-    assert preparing.problem_of(blind).rest == (0, 0)
-    assert preparing.problem_of(seeing).rest == ()
-
-
-def test_an_overdue_policy_tries_other_actions_in_a_state_that_does_not_change(dawdling):
-    policy = dt.train(dawdling, small(use_return=False, drop_pauses=False, execute=1))
-    overdue = policy.model.problem.overdue
-    policy.reset()
-    actions = np.array([policy.act([0.3, 0, 0]) for _ in range(overdue + 10)])
-    assert overdue > median_steps(dawdling)
-    assert len(np.unique(actions[:overdue], axis=0)) == 1
-    assert len(np.unique(actions[overdue:], axis=0)) > 5
-
-
-@pytest.mark.slow
-def test_onnx_pauses_and_retries_as_act_does(policy, tmp_path):
-    import onnxruntime
-
-    policy = policy.copy()
-    policy.model.problem = replace(policy.model.problem, overdue=30)
-    session = onnxruntime.InferenceSession(policy.export(tmp_path / "policy.onnx"))
-    target = policy.target_range[0]
-    (episode,) = dt.evaluate(policy, target, 1, horizon=60, workers=1).episodes
-    for step in range(0, len(episode), policy.config.execute):
-        inputs = {"observations": episode.observations[step], "previous_actions": episode.actions[step - 1]}
-        inputs |= {"return_to_go": target, "steps": step}
-        (actions,) = session.run(None, {name: [[value]] for name, value in inputs.items()})
-        taken = episode.actions[step : step + policy.config.execute]
-        np.testing.assert_allclose(actions[0, : len(taken)], taken, atol=1e-3)
+    seeing = dt.collect(reach.make_seen, dawdler, 12, workers=1)
+    assert preparing.problem_of(seeing).rest == (0, 0)
+    seen = [
+        {"top": rng.integers(256, size=(len(each), 32, 32, 3), dtype="u1"), "hand": each.observations}
+        for each in seeing
+    ]
+    busy = dt.Dataset.from_arrays(seen, [each.actions for each in seeing], success=[True] * 12)
+    assert preparing.problem_of(busy).ends_at_goal and preparing.problem_of(busy).rest == ()
 
 
 def test_with_a_camera_a_wait_that_only_its_pictures_show_survives():

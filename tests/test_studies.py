@@ -114,7 +114,9 @@ def test_every_method_of_the_paper_study_is_drawn():
 def test_the_paper_study_has_the_papers_budget_and_the_quick_one_its_claims():
     paper, quick = read_study("paper"), read_study("paper-quick")
     assert {(cell.config.steps, cell.horizon) for cell in paper.cells} == {(100_000, 500)}
-    assert len(quick.claims) == 7 and len(quick.cells) == 3 * len({(cell.dataset, cell.method) for cell in quick.cells})
+    compared = {side for claim in quick.claims.values() for each in claim for side in (each.more, each.less)}
+    seeds = [cell.seed for cell in quick.cells if cell.method in compared]
+    assert len(quick.claims) == 7 and seeds == [10, 11, 12] * 10
     official = {cell.dataset for cell in read_study("paper", official=True).cells}
     assert official == {"robomimic/lift-all", "robomimic/can-all"}
     with pytest.raises(dt.DtkitError, match="paper-quick"):

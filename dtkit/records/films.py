@@ -105,7 +105,7 @@ def keep_packed(video: bytes, digest: str, steps: int, shape: Shape) -> str:
 
 
 def pack_film(pictures: Iterable[Any], steps: int, size: int, where: str) -> str:
-    """As `keep_film`, for a video's pictures. They lose about one level in 255, and most of their bytes."""
+    """As `keep_film`, for a video's pictures. They lose about two levels in 255, and most of their bytes."""
     import imageio_ffmpeg  # a robot's computer has none
 
     frames = _fitted_frames(pictures, steps, size, where)
