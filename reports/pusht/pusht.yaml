@@ -1,6 +1,6 @@
-# The files come from scripts/prepare_human_data.py. Tuning used seeds below 23, and the first file alone.
+# The files come from scripts/prepare_human_data.py. Tuning used seeds below 26, and the first file alone.
 datasets: [runs/data/pusht-90.hdf5, runs/data/pusht-116.hdf5]
-seeds: [23, 24, 25]
+seeds: [26, 27, 28]
 episodes: 200
 methods:
   Default:

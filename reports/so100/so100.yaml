@@ -13,8 +13,17 @@ methods:
   No quantile network: {<<: *brief, condition: pace}
   No running sums: {<<: *brief, use_sums: false}
   Pauses kept: {drop_pauses: false, score_episodes: 25}
+  No ranks: {<<: *brief, use_ranks: false}
+  No observation noise: {<<: *brief, observation_noise: 0}
+  # The paper's comparison, with its method at the width of `paper-quick`.
+  Filtered BC: {<<: *brief, preset: filtered-bc}
+  DT-3: {preset: paper-small, width: 96, steps: 20000, score_episodes: 25, temperatures: [0.5]}
 views:
   Scores:
     dataset: runs/data/so100.hdf5
-    methods: [Default, Operator 0, Operator 1, Operator 2, BC, No quantile network, No running sums, Pauses kept]
+    methods: [Default, Operator 0, Operator 1, Operator 2, BC, No quantile network, No running sums, Pauses kept,
+              No ranks, No observation noise]
+  The paper's comparison:
+    dataset: runs/data/so100.hdf5
+    methods: [Default, BC, Filtered BC, DT-3, DT-3 at temperature 0.5]
   Steering: {dataset: runs/data/so100.hdf5, methods: [Default], kind: sweep}
