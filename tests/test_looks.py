@@ -3,7 +3,6 @@
 import subprocess
 import sys
 
-import gymnasium
 import numpy as np
 import pytest
 import reach
@@ -150,8 +149,7 @@ def test_frames_that_are_held_on_the_device_are_those_on_disk():
 def test_what_is_lit_is_what_the_plan_depends_on():
     from dtkit.show.seeing import sensitivity
 
-    make = lambda: gymnasium.wrappers.FilterObservation(reach.make_seen(), ["top"])  # noqa: E731
-    data = dt.relabel(dt.collect(make, lambda seen: [1, 0], 1), dt.Dense())
+    data, _ = wide(84, 84, 84)
     policy = dt.train(data, small(steps=1, chunk=1))
     policy.model.encoder.forward = lambda seen: seen[:, 0, :, :42].float().std((1, 2, 3))[:, None].expand(-1, 96)
     (heat,) = sensitivity(policy, data, 0)

@@ -1,6 +1,5 @@
 """People pause. The recipe leaves that out, keeps the waits that a task needs, and never stalls for good."""
 
-
 import door
 import numpy as np
 import pytest

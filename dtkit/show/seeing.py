@@ -37,7 +37,7 @@ def _png(picture: Picture, heat: Heat | None) -> str:
 
 @torch.no_grad()
 def sensitivity(policy: Policy, one: Dataset, step: int) -> list[Heat]:
-    """For each camera, how far the plan moves when a patch is blurred away (Zeiler and Fergus, 2014)."""
+    """For each camera, how far the plan moves when a patch is hidden (Zeiler and Fergus, 2014)."""
     model = policy.model.eval()
     assert model.encoder
     buffer = buffer_of(policy, with_films(one, model))
@@ -61,8 +61,9 @@ def sensitivity(policy: Policy, one: Dataset, step: int) -> list[Heat]:
 
     heats = []
     for camera, picture in enumerate(seen):
+        background = np.median(picture, (0, 1))  # grey or a blur would put a false object on a bare table
         hidden = seen[None].repeat(len(patches), 0)
-        hidden[:, camera] = np.where(patches[..., None], resized(resized(picture, (3, 3)), shape), picture)
+        hidden[:, camera] = np.where(patches[..., None], background, picture)
         moved = (plans(hidden) - plans(seen[None])).norm(dim=1).cpu().numpy()
         heat = np.tensordot(moved, patches, 1) / patches.sum(0)
         heats.append(heat / heat.max().clip(min=1e-12))
