@@ -19,7 +19,7 @@ from dtkit.records.episodes import ARRAYS, Episode
 from dtkit.records.films import film_path
 from dtkit.records.rewards import describe_rule, restore_rule
 from dtkit.support.errors import DtkitError
-from dtkit.support.files import atomic, cache_folder, digest, write_text
+from dtkit.support.files import atomic, cache_folder, digest, stamp, write_text
 from dtkit.tasks.finding import restore_spec
 
 FORMAT = 6  # raise it when a reader's result changes
@@ -66,9 +66,7 @@ class Cache:
 
     def _content(self, path: Path) -> str:
         """Image files run to many gigabytes, so a file that has not been touched is not hashed twice."""
-        status = path.stat()
-        stamp = [str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns]
-        note = self.folder / digest(stamp)
+        note = self.folder / stamp(path)
         if note.exists():
             return note.read_text()
         with path.open("rb") as file:

@@ -12,18 +12,17 @@ import imageio_ffmpeg
 import numpy as np
 from jaxtyping import Float
 
-from dtkit.records.films import AS_MP4, PACKING, film_path, pack_film
+from dtkit.records.films import AS_MP4, PACKING, ffmpeg_reading, film_path, pack_film
 from dtkit.records.pictures import Picture
 from dtkit.support.errors import DtkitError
-from dtkit.support.files import digest, write_text
+from dtkit.support.files import digest, stamp, write_text
 
 Times = Float[np.ndarray, " frame"]  # in seconds
 
 
 def frame_times(path: Path) -> Times:
     """From the file's packets, with nothing decoded."""
-    listing = ["-i", str(path.absolute()), "-map", "0:v:0", "-c", "copy", "-f", "framecrc", "-"]
-    command = [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-v", "error", *AS_MP4, *listing]
+    command = [*ffmpeg_reading(path), "-map", "0:v:0", "-c", "copy", "-f", "framecrc", "-"]
     listed = subprocess.run(command, capture_output=True, text=True, errors="replace")
     tick = re.search(r"#tb 0: (\d+)/(\d+)", listed.stdout)
     ticks = re.findall(r"(?m)^0, *-?\d+, *(\d+),", listed.stdout)  # a packet from before the start is never shown
@@ -53,16 +52,15 @@ def _nearest_frames(path: Path, times: Times, wanted: Times, tolerance: float, w
 
 
 @lru_cache(16)  # in LeRobot's v3.0, many episodes share a file
-def _times_of(path: Path, stamp: str) -> Times:
+def _times_of(path: Path, version: str) -> Times:
     return frame_times(path)
 
 
 def film(path: Path, wanted: Times, tolerance: float, size: int, where: str) -> str:
     """Of the frames at those times. A note in the cache spares decoding an untouched file again."""
-    status = path.stat()
-    stamp = digest([str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
-    note = film_path(digest([stamp, wanted.tolist(), tolerance, size, PACKING]))
+    version = stamp(path)
+    note = film_path(digest([version, wanted.tolist(), tolerance, size, PACKING]))
     if not (note.exists() and film_path(note.read_text()).is_file()):
-        pictures = _nearest_frames(path, _times_of(path, stamp), wanted, tolerance, where)
+        pictures = _nearest_frames(path, _times_of(path, version), wanted, tolerance, where)
         write_text(note, pack_film(pictures, len(wanted), size, where))
     return note.read_text()

@@ -125,6 +125,13 @@ def pack_film(pictures: Iterable[Any], steps: int, size: int, where: str) -> str
 # Reading
 
 
+def ffmpeg_reading(path: Path) -> list[str]:
+    """The start of a command that reads this video."""
+    import imageio_ffmpeg
+
+    return [imageio_ffmpeg.get_ffmpeg_exe(), "-nostdin", "-v", "error", *AS_MP4, "-i", str(path.absolute())]
+
+
 @cache
 def _scratch() -> IO[bytes]:
     """It has no name, so it is gone however the process ends. It is in the cache, since /tmp is often memory."""
@@ -134,22 +141,12 @@ def _scratch() -> IO[bytes]:
 @cache
 def _unpacked(film: str) -> int:
     """Where its raw bytes start in the scratch file."""
-    import imageio_ffmpeg
-
     steps, height, width = _sizes(film)
     start = _scratch().seek(0, os.SEEK_END)
-    source = [
-        imageio_ffmpeg.get_ffmpeg_exe(),
-        "-nostdin",
-        "-v",
-        "error",
-        *AS_MP4,
-        "-i",
-        str(film_path(film).absolute()),
-    ]
     frames = ["-frames:v", str(steps), "-s", f"{width}x{height}", "-fps_mode", "passthrough"]
     raw = ["-pix_fmt", "rgb24", "-f", "rawvideo", "-"]
-    done = subprocess.run([*source, *frames, *raw], stdout=_scratch(), stderr=subprocess.PIPE)
+    command = [*ffmpeg_reading(film_path(film)), *frames, *raw]
+    done = subprocess.run(command, stdout=_scratch(), stderr=subprocess.PIPE)
     if _scratch().seek(0, os.SEEK_END) - start != 3 * math.prod(_sizes(film)):
         _scratch().truncate(start)
         raise OSError(done.stderr.decode(errors="replace").strip()[-100:] or "it is cut short")

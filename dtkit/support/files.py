@@ -96,3 +96,9 @@ def sole_writer(folder: Path) -> Iterator[None]:
 def write_text(path: PathLike, text: str) -> None:
     with atomic(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def stamp(path: Path) -> str:
+    """It changes when the file is touched, and reads none of its bytes."""
+    status = path.stat()
+    return digest([str(path.resolve()), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns])
